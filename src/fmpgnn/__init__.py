@@ -1,0 +1,24 @@
+"""Framelet message passing and the fractional Laplacian for PyTorch Geometric."""
+
+from fmpgnn.graph.cache import clear_cache
+from fmpgnn.graph.inputs import prepare
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.nn.fmp_ode_block import FMPODEBlock
+from fmpgnn.nn.framelet_conv import FramletConv
+from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.energy import dirichlet_energy
+from fmpgnn.spectral.framelets import Framelets
+
+FrameletConv = FramletConv
+
+__all__ = [
+    "FMPODEBlock",
+    "FilterBank",
+    "FrameletConv",
+    "Framelets",
+    "FramletConv",
+    "PreparedGraph",
+    "clear_cache",
+    "dirichlet_energy",
+    "prepare",
+]

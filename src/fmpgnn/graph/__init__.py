@@ -1,0 +1,1 @@
+"""Validation, normalisation, the sparse product and the cache."""

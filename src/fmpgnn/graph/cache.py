@@ -1,0 +1,81 @@
+"""The in-memory cache: values derived from tensors, found again by content."""
+
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.modes import building
+
+T = TypeVar("T")
+
+MAX_ENTRIES = 32
+
+
+class _Entry(NamedTuple):
+    form: Hashable
+    copies: list[Tensor]
+    value: Any
+    watchers: list[weakref.ref]
+
+
+_entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+# Re-entrant, because a watcher can fire from garbage collection while the lock is held.
+_lock = threading.RLock()
+
+
+def derive(tensors: Sequence[Tensor], build: Callable[..., T]) -> tuple[list[Tensor], T]:
+    """Private copies of ``tensors``, and ``build(*copies)``."""
+    with building():
+        copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        return copies, build(*copies)
+
+
+def lookup(tag: Hashable, tensors: Sequence[Tensor], owners: Sequence[object], build: Callable[..., T]) -> T:
+    """``build(*copies of tensors)``, reused while the contents are equal and all ``owners`` live.
+
+    Contents are compared in full at each call, since a version counter misses edits made through
+    ``.data`` or NumPy.
+    """
+    form = (tag, *[(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
+    key = (form, tensors[0].storage_offset(), *map(id, owners))
+    with _lock:
+        own = _entries.get(key)
+        if own is not None:
+            _entries.move_to_end(key)
+    if own is not None and all(map(torch.equal, tensors, own.copies)):
+        return own.value
+
+    with _lock:
+        alike = [entry for entry in list(_entries.values()) if entry.form == form and entry is not own]
+    twin = next((entry for entry in alike if all(map(torch.equal, tensors, entry.copies))), None)
+    copies, value = derive(tensors, build) if twin is None else (twin.copies, twin.value)
+
+    def forget(_: weakref.ref, entries: OrderedDict = _entries, lock: Any = _lock) -> None:
+        # Bound as defaults: module globals may be gone when an owner dies at exit.
+        with lock:
+            entries.pop(key, None)
+
+    with _lock:
+        _entries[key] = _Entry(form, copies, value, [weakref.ref(owner, forget) for owner in owners])
+        while len(_entries) > MAX_ENTRIES:
+            _entries.popitem(last=False)
+    return value
+
+
+def clear_cache() -> None:
+    """Free every cached graph operator. Prepared graphs and files on disk are left alone.
+
+    Results never depend on the cache, so this only ever returns memory.
+
+    Example:
+        >>> from fmpgnn import clear_cache
+        >>> clear_cache()
+    """
+    with _lock:
+        while _entries:
+            _entries.popitem()

@@ -1,0 +1,90 @@
+"""A validated graph that remembers the operators built from it."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.adjacency import Adjacency
+from fmpgnn.graph.modes import building
+from fmpgnn.graph.sparse import SparseMatrix
+
+T = TypeVar("T")
+
+
+def remember(store: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
+    """``store[key]``, built on first use in a way that suits every later mode."""
+    if key not in store:
+        _build_into(store, key, build)
+    return store[key]
+
+
+@torch.compiler.disable(reason="fmpgnn builds operators on first use: call the module once before compiling")
+def _build_into(store: dict[Hashable, Any], key: Hashable, build: Callable[[], Any]) -> None:
+    with building():
+        store[key] = build()
+
+
+class PreparedGraph:
+    """A graph that :func:`prepare` returns, to pass in place of ``edge_index``.
+
+    Attributes:
+        edge_index: The edges, ``[2, E]``. Do not edit them.
+        edge_weight: Their weights, ``[E]``, or ``None`` for weights of 1.
+        num_nodes: ``N``.
+    """
+
+    def __init__(self, edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None = None) -> None:
+        self.edge_index, self.num_nodes, self.edge_weight = edge_index, num_nodes, edge_weight
+        self.edge_mask: Tensor | None = None
+        # False when weights or a mask belong to one call, and so nothing built on them may be kept.
+        self.is_fixed = True
+        self._adjacencies: dict[Hashable, Any] = {}
+        self._operators: dict[Hashable, Any] = {}
+
+    def variant(
+        self, edge_weight: Tensor | None, *, fixed: bool, mask: Tensor | None = None
+    ) -> "PreparedGraph":
+        """The same edges, and the sorting already done on them, under other weights."""
+        graph = PreparedGraph(self.edge_index, self.num_nodes, edge_weight)
+        graph.edge_mask, graph.is_fixed, graph._adjacencies = mask, fixed, self._adjacencies
+        return graph
+
+    def operator(self, key: Hashable, build: Callable[[], T]) -> T:
+        """``build()``, kept under ``key`` if the weights are fixed."""
+        return remember(self._operators, key, build) if self.is_fixed else build()
+
+    def adjacency(self, *, symmetric: bool, self_loops: bool) -> Adjacency:
+        return remember(
+            self._adjacencies,
+            (symmetric, self_loops),
+            lambda: Adjacency(self.edge_index, self.num_nodes, symmetric=symmetric, self_loops=self_loops),
+        )
+
+    def normalized(
+        self, dtype: torch.dtype, *, symmetric: bool = True, self_loops: bool = True
+    ) -> SparseMatrix:
+        """The normalised adjacency ``S``. With the defaults it is the framelets' ``I − L``."""
+        adjacency = self.adjacency(symmetric=symmetric, self_loops=self_loops)
+        return self.operator(
+            ("normalized", dtype, symmetric, self_loops),
+            lambda: adjacency.normalized(self.edge_weight, self.edge_mask, dtype),
+        )
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "PreparedGraph":
+        """This graph on ``device``, where it builds its operators anew."""
+        with building():
+            edge_index = self.edge_index.to(device, non_blocking=non_blocking)
+            if edge_index is self.edge_index:
+                return self
+            weight = (
+                None if self.edge_weight is None else self.edge_weight.to(device, non_blocking=non_blocking)
+            )
+        return PreparedGraph(edge_index, self.num_nodes, weight)
+
+    def __reduce__(self) -> tuple:
+        return PreparedGraph, (self.edge_index, self.num_nodes, self.edge_weight)
+
+    def __repr__(self) -> str:
+        return f"PreparedGraph(num_nodes={self.num_nodes}, num_edges={self.edge_index.size(1)})"

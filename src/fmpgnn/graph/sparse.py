@@ -1,0 +1,157 @@
+"""A sparse matrix whose product is differentiable, to any order, in both factors."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph import kernels
+from fmpgnn.graph.modes import is_traced
+
+
+def compact(index: Tensor, limit: int) -> Tensor:
+    """Indices up to ``limit`` in the narrowest type that kernels take."""
+    return index.to(torch.int32 if limit < 2**31 else torch.int64)
+
+
+class Layout:
+    """Where a matrix and its transpose keep their entries, in CSR form.
+
+    ``order`` takes values from the matrix's order to the transpose's. It is ``None`` for a symmetric
+    layout, which only ever holds symmetric values.
+    """
+
+    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int], *, symmetric: bool = False) -> None:
+        """``row`` and ``col`` list distinct entries, sorted by row and then by column."""
+        limit = max(row.numel(), *shape)
+        self.row, self.col = compact(row, limit), compact(col, limit)
+        self.rowptr = _pointers(self.row, shape[0])
+        self.order: Tensor | None = None
+        self.rowptr_t, self.col_t = self.rowptr, self.col
+        if not symmetric:
+            row_t, order = self.col.sort(stable=True)
+            self.order = compact(order, limit)
+            self.rowptr_t, self.col_t = _pointers(row_t, shape[1]), self.row.index_select(0, order)
+
+    def matrix(self, values: Tensor) -> "SparseMatrix":
+        values_t = values if self.order is None else values.index_select(0, self.order)
+        return SparseMatrix(values, values_t, self.rowptr, self.col, self.rowptr_t, self.col_t)
+
+
+def _pointers(sorted_row: Tensor, num_rows: int) -> Tensor:
+    bounds = torch.arange(num_rows + 1, dtype=sorted_row.dtype, device=sorted_row.device)
+    return torch.searchsorted(sorted_row, bounds, out_int32=sorted_row.dtype == torch.int32)
+
+
+class SparseMatrix:
+    """A CSR matrix beside its transpose, so that no backward pass has to sort."""
+
+    def __init__(
+        self, values: Tensor, values_t: Tensor, rowptr: Tensor, col: Tensor, rowptr_t: Tensor, col_t: Tensor
+    ) -> None:
+        self.values, self.values_t = values, values_t
+        self.indices = (rowptr, col, rowptr_t, col_t)
+
+    @property
+    def T(self) -> "SparseMatrix":
+        rowptr, col, rowptr_t, col_t = self.indices
+        return SparseMatrix(self.values_t, self.values, rowptr_t, col_t, rowptr, col)
+
+    def with_values(self, values: Tensor, values_t: Tensor) -> "SparseMatrix":
+        return SparseMatrix(values, values_t, *self.indices)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        """Multiply along the first axis of ``x``, which may have any number of further axes."""
+        if x.dim() != 2:
+            return (self @ _columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
+        if not _is_recorded(self.values, x):
+            return kernels.product(self.indices[0], self.indices[1], self.values, x)
+        return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
+
+    def sample(self, left: Tensor, right: Tensor) -> Tensor:
+        """``left @ right.T`` at this matrix's entries: the gradient of ``values``."""
+        left, right = _columns(left), _columns(right)
+        if not _is_recorded(left, right):
+            return kernels.sampled_product(self.indices[0], self.indices[1], left, right)
+        return _SampledProduct.apply(*_distinct(left, right, *self.indices))
+
+
+def _columns(x: Tensor) -> Tensor:
+    return x.reshape(x.size(0), math.prod(x.shape[1:]))
+
+
+def _is_recorded(first: Tensor, second: Tensor) -> bool:
+    return is_traced() or (torch.is_grad_enabled() and (first.requires_grad or second.requires_grad))
+
+
+def _distinct(*tensors: Tensor) -> tuple[Tensor, ...]:
+    # Dynamo refuses an autograd.Function that gets one tensor twice, as from a symmetric matrix.
+    return tuple(t.view_as(t) for t in tensors) if torch.compiler.is_compiling() else tensors
+
+
+def _map_by_loop(apply: Callable[..., Tensor], size: int, in_dims: tuple, args: tuple) -> tuple[Tensor, int]:
+    members = [
+        apply(*(arg if dim is None else arg.select(dim, i) for arg, dim in zip(args, in_dims, strict=True)))
+        for i in range(size)
+    ]
+    return torch.stack(members), 0
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        x: Tensor,
+        values: Tensor,
+        values_t: Tensor,
+        rowptr: Tensor,
+        col: Tensor,
+        rowptr_t: Tensor,
+        col_t: Tensor,
+    ) -> Tensor:
+        kernel = kernels.product_op if torch.compiler.is_compiling() else kernels.product
+        return kernel(rowptr, col, values, x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        x, *matrix = inputs
+        ctx.save_for_backward(x if matrix[0].requires_grad else None, *matrix)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        x, *parts = ctx.saved_tensors
+        matrix = SparseMatrix(*parts)
+        grad_x = matrix.T @ grad if ctx.needs_input_grad[0] else None
+        grad_values = matrix.sample(grad, x) if ctx.needs_input_grad[1] else None
+        return grad_x, grad_values, None, None, None, None, None
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple, x: Tensor, *matrix: Tensor) -> tuple[Tensor, int]:
+        if in_dims[1] is not None:
+            return _map_by_loop(_Product.apply, info.batch_size, in_dims, (x, *matrix))
+        return SparseMatrix(*matrix) @ x.movedim(in_dims[0], 1), 1
+
+
+class _SampledProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        left: Tensor, right: Tensor, rowptr: Tensor, col: Tensor, rowptr_t: Tensor, col_t: Tensor
+    ) -> Tensor:
+        kernel = kernels.sampled_product_op if torch.compiler.is_compiling() else kernels.sampled_product
+        return kernel(rowptr, col, left, right)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        left, right, *indices = ctx.saved_tensors
+        # Only second derivatives come here. `grad` is not symmetric even where the matrix is.
+        matrix = SparseMatrix(grad, grad[indices[1].argsort(stable=True)], *indices)
+        return matrix @ right, matrix.T @ left, None, None, None, None
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple, *args: Tensor) -> tuple[Tensor, int]:
+        return _map_by_loop(_SampledProduct.apply, info.batch_size, in_dims, args)

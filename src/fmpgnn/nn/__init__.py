@@ -1,0 +1,1 @@
+"""The layers: parameters and PyG conventions."""

@@ -1,0 +1,123 @@
+"""What all layers share: input checks, ``propagate``, explainers and lazy widths."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import MessagePassing
+
+from fmpgnn.graph.inputs import GraphLike, graph_of
+from fmpgnn.graph.modes import building, without_autocast
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.validation import check_count, check_device, check_features, check_weight_form, check_width
+
+Filter = Callable[[Tensor], Tensor]
+
+
+class SpectralLayer(MessagePassing):
+    """A layer whose one ``propagate`` call applies a whole multi-hop filter.
+
+    Subclasses name their parameters' shapes in :meth:`_shapes`, call :meth:`_create_parameters`, and
+    implement ``reset_parameters``.
+    """
+
+    accepts_complex = False
+
+    def __init__(self, in_channels: int, cached: bool, flow: str = "source_to_target") -> None:
+        super().__init__(aggr=None, flow=flow)
+        if in_channels != -1:
+            check_count("in_channels (or -1 to infer it)", in_channels)
+        self.in_channels, self.cached = in_channels, cached
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
+        """The parameters that depend on the input's width, the mixing first; ``None`` for an absent one."""
+        raise NotImplementedError
+
+    def _width_in(self, mixing: Tensor) -> int:
+        """The input width that a stored mixing parameter implies."""
+        return mixing.size(1)
+
+    def _create_parameters(self) -> None:
+        for name, shape in self._shapes(self.in_channels).items():
+            if shape is None:
+                self.register_parameter(name, None)
+            elif self.in_channels == -1:
+                self.register_parameter(name, torch.nn.UninitializedParameter())
+            else:
+                self.register_parameter(name, torch.nn.Parameter(torch.empty(shape)))
+        self.reset_parameters()
+
+    @torch.compiler.disable(
+        reason="fmpgnn infers in_channels on first use: call the module once before compiling"
+    )
+    def _materialize(self, in_channels: int) -> None:
+        with building():
+            for name, shape in self._shapes(in_channels).items():
+                parameter = self._parameters[name]
+                if parameter is not None:
+                    # In place even if it proves needless, since an optimiser may hold it already.
+                    parameter.materialize(shape or (0,))
+                if shape is None:
+                    self._parameters[name] = None
+            self.in_channels = in_channels
+            self._reset_mixing()
+
+    def _reset_mixing(self) -> None:
+        """Initialise the parameters of :meth:`_shapes`."""
+        raise NotImplementedError
+
+    def reset_parameters(self) -> None:
+        """Start all learnable parameters afresh."""
+        if self.in_channels != -1:
+            self._reset_mixing()
+
+    def _inputs(
+        self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None
+    ) -> tuple[Tensor, PreparedGraph]:
+        """The checked, dense features and their graph, under an explainer's mask if one is set."""
+        check_features(x, allow_complex=self.accepts_complex)
+        graph = graph_of(x, edge_index, edge_weight, cached=self.cached)
+        if self.in_channels == -1:
+            self._materialize(x.size(-1))
+        check_width(x, self.in_channels)
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                check_device("x", x, "the layer", parameter)
+        if self.explain and self._edge_mask is not None:
+            mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+            check_weight_form(mask, graph.edge_index)
+            graph = graph.variant(graph.edge_weight, fixed=False, mask=mask)
+        return x if x.layout == torch.strided else x.to_dense(), graph
+
+    def _filter(self, x: Tensor, graph: PreparedGraph, op: Filter) -> Tensor:
+        # propagate_type: (x: Tensor, op: Filter)
+        return self.propagate(graph.edge_index, x=x, op=op)
+
+    def message(self, x: Tensor) -> Tensor:
+        # No `_j` argument: features are never gathered edge by edge.
+        return x
+
+    def explain_message(self, inputs: Tensor) -> Tensor:
+        # The mask is already in the graph's operator.
+        return inputs
+
+    def aggregate(self, inputs: Tensor, op: Filter) -> Tensor:
+        with without_autocast(inputs):
+            return op(inputs)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        # Parameters that have no shape yet cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or self.in_channels == -1)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if self.in_channels == -1:
+            mixing = state_dict.get(prefix + next(iter(self._shapes(-1))))
+            if mixing is not None and is_lazy(mixing):
+                return
+            if mixing is not None:
+                self._materialize(self._width_in(mixing))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,0 +1,213 @@
+"""Framelet message passing in continuous time."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.modes import can_read, largest
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.signals import from_working, to_working
+from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
+from fmpgnn.nn import mixing as mixings
+from fmpgnn.nn.framelet_base import FrameletLayer
+from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow
+from fmpgnn.spectral.frame import Frame
+from fmpgnn.spectral.solvers import ADAPTIVE_METHODS, FIXED_STEPS, Solver
+
+
+class FMPODEBlock(FrameletLayer):
+    """The continuous layer of "Framelet Message Passing", equation 23: ``X(time)`` for
+
+    ::
+
+        dX/dt = Σ_r g_r(L) X Θ_r + β·X(0)
+
+    with the ``g_r`` of :class:`FramletConv`. The equation is linear, so by default it is solved in closed
+    form, as one Chebyshev series. Errors are relative to the larger of the result and the input.
+
+    Args:
+        channels: The width, or -1 to take it from the first input.
+        bank, levels, dilation, tol, order: The frame, as for :class:`Framelets`. With ``method="exact"``,
+            ``tol`` and ``order`` are those of the whole solution's series.
+        time: The final time, at least 0.
+        learn_time: Make ``time`` a parameter. Its absolute value is used.
+        mixing: The form of each ``Θ_r``: ``"diagonal"``, ``"full"``, ``"symmetric"`` or ``"psd"``.
+        init: ``"heat"`` (the default) starts as diffusion, ``"zero"`` as the identity, ``"glorot"`` at
+            random. ``"psd"`` mixing starts by default at ``0.1·I``.
+        source: Add the term ``β·X(0)``, with one learned ``beta`` a channel, from 0.1.
+        method: ``"exact"``, or a torchdiffeq method such as ``"dopri5"`` (the paper's) or ``"rk4"``.
+        substeps: Equal parts into which ``"exact"`` splits the time; by default as few as keep ``tol``.
+            Given ``order`` too, the block compiles whole, and its accuracy is the caller's to check.
+        rtol, atol: Tolerances of the adaptive methods.
+        step_size: Step of the fixed-step methods; by default chosen from the method and ``Θ``.
+        adjoint: Let a torchdiffeq method differentiate by the adjoint equation, which saves memory.
+        cached: Whether to keep the graph's operator for later calls. It is never stale.
+
+    Shapes:
+        ``x`` and the output are ``[..., N, channels]``; ``edge_index`` is ``[2, E]``, ``edge_weight`` ``[E]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn import FMPODEBlock
+        >>> x, edge_index = torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> block = FMPODEBlock(16, time=4.0)
+        >>> block(x, edge_index).shape
+        torch.Size([4, 16])
+        >>> block.trajectory(x, edge_index, [0.0, 1.0, 2.0]).shape
+        torch.Size([3, 4, 16])
+    """
+
+    beta: Tensor | None
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        bank: str | FilterBank = "haar",
+        levels: int = 2,
+        dilation: float = 0.0,
+        tol: float = 1e-4,
+        order: int | None = None,
+        time: float = 1.0,
+        learn_time: bool = False,
+        mixing: str = "diagonal",
+        init: str | None = None,
+        source: bool = False,
+        method: str = "exact",
+        substeps: int | None = None,
+        rtol: float = 1e-4,
+        atol: float = 1e-6,
+        step_size: float | None = None,
+        adjoint: bool = False,
+        cached: bool = True,
+    ) -> None:
+        super().__init__(channels, Frame(bank, levels, dilation, tol, order), mixing, cached)
+        check_number("time", time, low=0)
+        check_option("method", method, ("exact", *ADAPTIVE_METHODS, *FIXED_STEPS))
+        if init is not None:
+            name, starts = (
+                ("init for mixing='psd': init", ()) if mixing == "psd" else ("init", ("heat", "zero"))
+            )
+            check_option(name, init, (*starts, "glorot"))
+        if substeps is not None:
+            check_count("substeps", substeps)
+            check_number("substeps", substeps, 1, MAX_STEPS)
+        if step_size is not None:
+            check_positive("step_size", step_size)
+        check_number("rtol", rtol, low=0)
+        check_positive("atol", atol)
+
+        self.method, self.source, self._start_time = method, source, float(time)
+        self.init = init or ("psd" if mixing == "psd" else "heat")
+        self._heat_rate = _heat_rate(self.frame) if self.init == "heat" else 0.0
+        self.time = torch.nn.Parameter(torch.empty(())) if learn_time else float(time)
+        self._flow = LinearFlow(self.frame, substeps)
+        self._solver = (
+            None if method == "exact" else Solver(self._flow, method, rtol, atol, step_size, adjoint)
+        )
+        self._create_parameters()
+
+    @property
+    def out_channels(self) -> int:
+        return self.in_channels
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
+        return self._theta_shape(in_channels, in_channels) | {"beta": (in_channels,) if self.source else None}
+
+    def _reset_mixing(self) -> None:
+        theta = self._stored_theta
+        if self.init == "psd":
+            mixings.fill_psd(theta)
+        elif self.init == "glorot":
+            mixings.fill_random(theta)
+        else:
+            mixings.fill_identity(theta, self._heat_rate)
+            torch.nn.init.zeros_(theta.detach()[0])
+        if self.beta is not None:
+            torch.nn.init.constant_(self.beta, 0.1)
+
+    def reset_parameters(self) -> None:
+        """Start all learnable parameters afresh."""
+        super().reset_parameters()
+        if isinstance(self.time, Tensor):
+            torch.nn.init.constant_(self.time, self._start_time)
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        x, graph = self._inputs(x, edge_index, edge_weight)
+        if isinstance(self.time, Tensor):
+            # Not abs(), whose zero gradient would hold a time of 0 in place.
+            time = torch.where(self.time < 0, -self.time, self.time).double()
+        else:
+            time = torch.full((), self.time, dtype=torch.float64, device=x.device)
+        return self._filter(x, graph, lambda features: self._states(features, graph, [time])[0])
+
+    def trajectory(
+        self,
+        x: Tensor,
+        edge_index: GraphLike,
+        times: Tensor | Sequence[float],
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The states at ``times``, ``[len(times), ..., N, F]``, where ``x`` is the state at time 0.
+
+        The times may come in any order, and repeat.
+        """
+        x, graph = self._inputs(x, edge_index, edge_weight)
+        times = torch.as_tensor(times, dtype=torch.float64, device=x.device)
+        if times.dim() != 1 or (can_read(times) and not ((times >= 0) & times.isfinite()).all()):
+            raise ValueError(f"times must be a list of finite numbers of at least 0, got {times.tolist()}")
+        if len(times) == 0:
+            return x.new_empty(0, *x.shape)
+        times, order = times.sort()
+        durations = times.diff(prepend=times.new_zeros(1)).unbind()
+        return self._filter(
+            x, graph, lambda features: torch.stack(self._states(features, graph, durations))[order.argsort()]
+        )
+
+    def _states(self, x: Tensor, graph: PreparedGraph, durations: Sequence[Tensor]) -> list[Tensor]:
+        """The state after each of the consecutive ``durations``."""
+        state = start = to_working(x)
+        matrix, theta, states = graph.normalized(start.dtype), self.theta.double(), []
+        for duration in durations:
+            rates = (theta * duration, None if self.beta is None else self.beta.double() * duration)
+            if self._solver is None:
+                state = self._flow.advance(matrix, state, start, *rates)
+            else:
+                state = self._solver.advance(matrix, state, start, *rates, duration)
+            states.append(from_working(state, x.dtype))
+        # A static block promises not to wait for the GPU.
+        if (
+            can_read(x)
+            and not (x.is_cuda and self._flow.is_static)
+            and not _is_finite(states[-1])
+            and _is_finite(x)
+        ):
+            raise RuntimeError(
+                f"the ODE overflowed {x.dtype} by time={largest(torch.stack(list(durations)).sum()):g}; "
+                "shorten time, shrink theta (a lower learning rate helps), or compute in float64"
+            )
+        return states
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.frame.describe()}, method={self.method!r})"
+
+
+def _heat_rate(frame: Frame) -> float:
+    """The multiple of the identity at which the high passes give ``M(1) = −I``."""
+    gain = float(frame.passes(torch.ones((), dtype=torch.float64, device="cpu"))[1:].sum())
+    if abs(gain) < 1e-6:
+        raise ValueError(
+            f"init='heat' needs a high pass at λ = 1, where {frame.describe()}, dilation={frame.dilation} "
+            "has none; lower dilation or use init='zero'"
+        )
+    return -1 / gain
+
+
+def _is_finite(x: Tensor) -> bool:
+    # A finite sum settles it in one quick pass. Only a sum that overflows needs the entries.
+    x = x.detach()
+    return math.isfinite(largest(x.sum().abs())) or math.isfinite(largest(x.abs()))

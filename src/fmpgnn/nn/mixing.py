@@ -1,0 +1,62 @@
+"""Channel-mixing parameters, some of which are kept symmetric or positive semi-definite.
+
+A constrained parameter ``theta`` is stored as ``raw_theta``. torch's own parametrisations would do the
+same, but their modules cannot be pickled.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+CONSTRAINED = ("symmetric", "psd")
+FRAMELET_MIXINGS = ("full", "diagonal", *CONSTRAINED)
+# At a zero factor, a "psd" matrix would have no gradient.
+_PSD_START = 0.1
+
+
+def stored_name(name: str, mixing: str) -> str:
+    return f"raw_{name}" if mixing in CONSTRAINED else name
+
+
+def stored(module: Module, name: str, mixing: str) -> Tensor:
+    """The parameter behind the property ``name``."""
+    return Module.__getattr__(module, stored_name(name, mixing))  # type: ignore[return-value]
+
+
+def constrain(raw: Tensor, mixing: str, dims: tuple[int, int] = (-2, -1)) -> Tensor:
+    """The matrices in effect."""
+    if mixing == "psd":
+        raw = raw @ raw.mT
+    return (raw + raw.transpose(*dims)) / 2 if mixing in CONSTRAINED else raw
+
+
+@torch.no_grad()
+def assign(raw: Tensor, value: Tensor, mixing: str, dims: tuple[int, int] = (-2, -1)) -> None:
+    """Set ``raw`` so that :func:`constrain` gives ``value``."""
+    if value.shape != raw.shape:
+        raise ValueError(f"the mixing weights have shape {list(raw.shape)}, got {list(value.shape)}")
+    factor = value = value.double()
+    if mixing == "psd":
+        eigenvalues, vectors = torch.linalg.eigh(value)
+        factor = vectors * eigenvalues.clamp(min=0).sqrt().unsqueeze(-2) @ vectors.mT
+    if (constrain(factor, mixing, dims) - value).norm() > 1e-5 * value.norm():
+        raise ValueError(f"mixing={mixing!r} cannot hold these matrices; use mixing='full'")
+    raw.copy_(factor)
+
+
+@torch.no_grad()
+def fill_random(raw: Tensor) -> None:
+    """Glorot's uniform start for each pass; a diagonal entry has one input and one output."""
+    fans = 2 if raw.dim() == 2 else raw.size(1) + raw.size(2)
+    raw.uniform_(-math.sqrt(6 / fans), math.sqrt(6 / fans))
+
+
+@torch.no_grad()
+def fill_identity(raw: Tensor, scale: float) -> None:
+    (raw if raw.dim() == 2 else raw.zero_().diagonal(dim1=1, dim2=2)).fill_(scale)
+
+
+def fill_psd(raw: Tensor) -> None:
+    fill_identity(raw, math.sqrt(_PSD_START))

@@ -1,0 +1,58 @@
+"""Chebyshev coefficients of functions on [−1, 1]."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.prepared import remember
+
+MAX_ORDER = 2048
+_GRID = 4 * MAX_ORDER
+
+
+class Table:
+    """Constant numbers, converted once to each dtype and device that asks.
+
+    Unlike a buffer, a table stays out of ``state_dict`` and keeps its digits through ``.half()``.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+        self._converted: dict[Hashable, Any] = {}
+
+    def like(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self.values.to(x.device, x.dtype)
+        return remember(self._converted, (x.device, x.dtype), lambda: self.values.to(x.device, x.dtype))
+
+    def __reduce__(self) -> tuple:
+        return Table, (self.values,)
+
+
+def cosine_transform(num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Chebyshev nodes, and the matrix that takes values at them to coefficients."""
+    degrees = torch.arange(num_nodes, dtype=torch.float64, device="cpu")
+    angles = (degrees + 0.5) * (math.pi / num_nodes)
+    transform = torch.outer(degrees, angles).cos() * (2 / num_nodes)
+    transform[0] /= 2
+    return angles.cos(), transform
+
+
+def truncations(function: Callable[[Tensor], Tensor]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Series of order 0, 1, … ``MAX_ORDER`` for a ``function`` from points to ``[R, points]``.
+
+    Yields the coefficients, ``[order + 1, R]``, then the series' values and the function's on a fine
+    grid that includes both ends.
+    """
+    angles = torch.linspace(0, math.pi, _GRID + 1, dtype=torch.float64, device="cpu")
+    exact = function(angles.cos())
+    # The cosine transform is the Fourier transform of the even extension.
+    coefficients = torch.fft.rfft(torch.cat([exact, exact[:, 1:-1].flip(1)], dim=1)).real.T / _GRID
+    coefficients[0] /= 2
+    fitted = torch.zeros_like(exact)
+    for order in range(MAX_ORDER + 1):
+        fitted = fitted.addr(coefficients[order], (order * angles).cos())
+        yield coefficients[: order + 1], fitted, exact

@@ -1,0 +1,51 @@
+"""``exp(M)`` and ``φ(M) = (exp(M) − I) / M`` for many small matrices, with no inverse."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def exponential(
+    rates: Tensor, norm: float, *, diagonal: bool, with_phi: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Both functions of ``[n, d]`` diagonals or ``[n, d, d]`` matrices whose norms are at most ``norm``."""
+    if diagonal:
+        return rates.exp(), _phi(rates) if with_phi else None
+    # Scaling and squaring under autograd, as the backward pass of torch.linalg.matrix_exp is far slower.
+    squarings = max(math.ceil(math.log2(max(norm, 1e-9))), 0)
+    scaled = rates / 2**squarings
+    if not with_phi:
+        exp = _taylor(scaled, shift=0)
+        for _ in range(squarings):
+            exp = exp @ exp
+        return exp, None
+    phi = _taylor(scaled, shift=1)
+    exp = torch.baddbmm(_identity(rates), scaled, phi)
+    for _ in range(squarings):
+        phi, exp = torch.baddbmm(phi, phi, exp, beta=0.5, alpha=0.5), exp @ exp
+    return exp, phi
+
+
+def _phi(z: Tensor) -> Tensor:
+    # The quotient's derivative cancels near 0, where the series takes over.
+    small = z.abs() < 1e-3
+    safe = torch.where(small, 1.0, z)
+    return torch.where(small, 1 + z * (1 / 2 + z * (1 / 6 + z * (1 / 24 + z / 120))), safe.expm1() / safe)
+
+
+def _identity(matrices: Tensor) -> Tensor:
+    return torch.eye(matrices.size(-1), dtype=matrices.dtype, device=matrices.device)
+
+
+def _taylor(m: Tensor, shift: int) -> Tensor:
+    """``Σ_k mᵏ / (k + shift)!`` to degree 15 in six products (Paterson and Stockmeyer), for ``‖m‖ ≤ 1``."""
+    square = m @ m
+    powers = torch.stack([_identity(m).expand_as(m), m, square, square @ m])
+    first = 1 + shift
+    weights = torch.arange(first, first + 16, dtype=m.dtype, device=m.device).lgamma().neg().exp()
+    *blocks, total = torch.tensordot(weights.view(4, 4), powers, 1).unbind(0)
+    fourth = square @ square
+    for block in reversed(blocks):
+        total = torch.baddbmm(block, total, fourth)
+    return total

@@ -1,0 +1,154 @@
+"""The linear flow ``dX/dt = Σ_r g_r(L) X Θ_r + β·X(0)`` in closed form.
+
+Over a time ``h`` the solution is a function of ``L`` with matrix values, ``exp(hM) + β h φ(hM)``, where
+``M(λ) = Σ_r g_r(λ) Θ_r`` and ``φ(z) = (eᶻ − 1)/z``. Its Chebyshev coefficients are computed in float64.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.modes import building, largest
+from fmpgnn.graph.sparse import SparseMatrix
+from fmpgnn.spectral.chebyshev import MAX_ORDER, Table, cosine_transform
+from fmpgnn.spectral.exponential import exponential
+from fmpgnn.spectral.frame import Frame
+from fmpgnn.spectral.series import Mix, apply_series
+
+MAX_STEPS = 10_000
+# The series is this much closer than `tol`, so that its derivatives in Θ and T meet `tol` too.
+_MARGIN = 10
+# Largest h·‖M‖ in one substep, which bounds the order and the number of squarings.
+_MAX_SPAN = 256.0
+
+
+class Samples(NamedTuple):
+    passes: Table  # g_r at the Chebyshev nodes, [nodes, 1 + K]
+    transform: Table
+
+
+@functools.lru_cache(maxsize=64)
+def _samples(frame: Frame, num_nodes: int) -> Samples:
+    with building():
+        nodes, transform = cosine_transform(num_nodes)
+        return Samples(Table(frame.passes(1 - nodes).T.contiguous()), Table(transform))
+
+
+def _nodes_for(order: int) -> int:
+    # The coefficients past `order` show the error, and keep aliasing below it.
+    return order + order // 3 + 3
+
+
+def check_steps(steps: float, remedy: str) -> None:
+    if not steps <= MAX_STEPS:
+        raise RuntimeError(
+            f"the ODE needs {steps:.3g} steps, over the step limit of {MAX_STEPS:,}; "
+            f"{remedy} (a NaN or infinity in theta or time also ends here)"
+        )
+
+
+class LinearFlow:
+    """Chooses substeps and order for the current parameters, and applies the series."""
+
+    def __init__(self, frame: Frame, substeps: int | None) -> None:
+        self.frame, self.substeps = frame, substeps
+        self.least_order = len(frame.fit_passes().values) - 1
+        self._probes = _samples(frame, max(32, _nodes_for(self.least_order))).passes
+        self._fixed_samples = None if frame.order is None else _samples(frame, _nodes_for(frame.order))
+
+    @property
+    def is_static(self) -> bool:
+        """Whether no choice depends on the parameters, so that nothing is read back from the device."""
+        return self._fixed_samples is not None and self.substeps is not None
+
+    def rates(self, theta: Tensor) -> tuple[float, float]:
+        """Upper bounds over λ in [0, 2]: on the growth rate of ``exp(tM)``, and on ``‖M‖₂``."""
+        theta = theta.detach()
+        passes = self._probes.like(theta)
+        if theta.dim() == 2:
+            rates = passes @ theta
+            return largest(rates), largest(rates.abs())
+        if not largest(theta.abs()) < math.inf:
+            return math.inf, math.inf
+        # Only the symmetric part of M makes solutions grow. The skew part turns them.
+        spectra = torch.linalg.eigvalsh((theta + theta.mT) / 2)
+        low, high = passes * spectra[:, 0], passes * spectra[:, -1]
+        turning = passes.abs() @ _norm_bound((theta - theta.mT) / 2)
+        size = torch.maximum(low.abs(), high.abs()).sum(1) + turning
+        return largest(torch.maximum(low, high).sum(1)), largest(size)
+
+    def advance(
+        self, matrix: SparseMatrix, x: Tensor, start: Tensor, theta: Tensor, beta: Tensor | None
+    ) -> Tensor:
+        """The state one unit of time after ``x``, where ``start`` is ``X(0)``.
+
+        Callers fold the duration into ``theta`` and ``beta``.
+        """
+        steps, span = self._plan(theta, x.dtype)
+        coefficients = self._coefficients(theta / steps, None if beta is None else beta / steps, steps, span)
+        mix: Mix = "scale" if theta.dim() == 2 else "matrix"
+        if beta is not None and steps == 1 and x is start:
+            return apply_series(matrix, x, coefficients.sum(1).to(x.dtype), mix)
+        carried, *sourced = coefficients.to(x.dtype).unbind(1)
+        inflow = apply_series(matrix, start, sourced[0], mix) if sourced else None
+        for _ in range(steps):
+            x = apply_series(matrix, x, carried, mix)
+            x = x if inflow is None else x + inflow
+        return x
+
+    def _plan(self, theta: Tensor, dtype: torch.dtype) -> tuple[int, float]:
+        """The number of substeps, and a bound on ``‖M‖`` times their length."""
+        if self.substeps is not None and self.is_static:
+            return self.substeps, _MAX_SPAN
+        growth, size = self.rates(theta)
+        # A series rounds in proportion to its largest value on [0, 2], even where the graph has no
+        # eigenvalue. So one substep may only grow as far as the dtype has digits to spare.
+        spare = min(max(math.log(self.frame.tol / (16 * torch.finfo(dtype).eps)), 1.0), 8.0)
+        needed = max(size / _MAX_SPAN, growth / spare, 1.0)
+        check_steps(needed, "shorten time or shrink theta")
+        steps = math.ceil(needed) if self.substeps is None else self.substeps
+        return steps, size / steps
+
+    def _coefficients(self, theta: Tensor, beta: Tensor | None, steps: int, span: float) -> Tensor:
+        """``[order + 1, 1 or 2, ...]``: the series of ``exp(M)``, and with ``beta`` that of ``β φ(M)``."""
+        if self._fixed_samples is not None:
+            return _interpolate(self._fixed_samples, theta, beta, span)[: self.least_order + 1]
+        target = self.frame.tol / (_MARGIN * steps)
+        order = math.ceil(max(self.least_order, 2) * (1 + 0.75 * math.sqrt(min(span, 16))))
+        while True:
+            order = min(order, MAX_ORDER)
+            coefficients = _interpolate(_samples(self.frame, _nodes_for(order)), theta, beta, span)
+            detached = coefficients.detach()
+            sizes = detached.abs().amax(-1) if theta.dim() == 2 else _norm_bound(detached)
+            sizes = sizes.sum(1)
+            # Sizes at the level of float64 rounding say nothing about the error.
+            tails = (sizes - 1e-14 * sizes.amax()).clamp(min=0).flip(0).cumsum(0)
+            needed = int(largest((tails > target).sum())) - 1
+            if needed <= order:
+                # At Θ = 0 order 0 is exact, but its gradient would ignore the graph.
+                return coefficients[: max(needed, self.least_order) + 1]
+            if order == MAX_ORDER:
+                raise RuntimeError(
+                    f"no polynomial up to order {MAX_ORDER} follows the ODE to tol={self.frame.tol:g}; "
+                    "raise tol or substeps, or set order"
+                )
+            order = max(needed, order + order // 2)
+
+
+def _norm_bound(matrices: Tensor) -> Tensor:
+    """An upper bound on each matrix's spectral norm."""
+    entries = matrices.abs()
+    return (entries.sum(-1).amax(-1) * entries.sum(-2).amax(-1)).sqrt()
+
+
+def _interpolate(samples: Samples, theta: Tensor, beta: Tensor | None, span: float) -> Tensor:
+    rates = torch.tensordot(samples.passes.like(theta), theta, 1)
+    exp, phi = exponential(rates, span, diagonal=theta.dim() == 2, with_phi=beta is not None)
+    if beta is None or phi is None:
+        values = exp.unsqueeze(1)
+    else:
+        values = torch.stack([exp, phi * (beta if theta.dim() == 2 else beta.unsqueeze(-1))], dim=1)
+    return torch.tensordot(samples.transform.like(theta), values, 1)

@@ -1,0 +1,97 @@
+"""The responses of a framelet system, and their Chebyshev fits."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.modes import building
+from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
+from fmpgnn.spectral.banks import BANKS, FilterBank
+from fmpgnn.spectral.chebyshev import MAX_ORDER, Table, truncations
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A bank cascaded over ``levels``, and how closely polynomials must follow it."""
+
+    bank: str | FilterBank
+    levels: int
+    dilation: float
+    tol: float
+    order: int | None
+
+    def __post_init__(self) -> None:
+        check_count("levels", self.levels)
+        check_number("dilation", self.dilation, -64, 64)
+        check_positive("tol", self.tol)
+        if self.order is not None:
+            check_count("order", self.order, minimum=0)
+            check_number("order", self.order, 0, MAX_ORDER)
+        if isinstance(self.bank, FilterBank):
+            # A negative dilation takes the filters past π, where FilterBank has not looked.
+            self.bank.check_tight(max(math.pi, 2 ** (1 - self.dilation)))
+        else:
+            check_option("bank", self.bank, BANKS)
+
+    @property
+    def filters(self) -> FilterBank:
+        return self.bank if isinstance(self.bank, FilterBank) else BANKS[self.bank]
+
+    @property
+    def num_bands(self) -> int:
+        return 1 + (len(self.filters) - 1) * self.levels
+
+    def bands(self, eigenvalues: Tensor) -> Tensor:
+        """``w_low``, then each level's high passes: ``[1 + K·J, ...]``."""
+        low, highs = torch.ones_like(eigenvalues), []
+        for level in range(1, self.levels + 1):
+            responses = self.filters(eigenvalues * 2.0 ** (level - self.levels - self.dilation))
+            highs.append(responses[1:] * low)
+            low = low * responses[0]
+        return torch.cat([low.unsqueeze(0), *highs])
+
+    def passes(self, eigenvalues: Tensor) -> Tensor:
+        """``g_0 = w_low`` and ``g_r = Σ_l w_r,l``: ``[1 + K, ...]``."""
+        bands = self.bands(eigenvalues)
+        return torch.cat([bands[:1], bands[1:].unflatten(0, (self.levels, -1)).sum(0)])
+
+    def fit_bands(self) -> Table:
+        """Coefficients ``[order + 1, bands]`` in ``S = I − L``, such that reconstruction meets ``tol`` too."""
+        return _fit(self, self.tol, whole_bands=True)
+
+    def fit_passes(self, tighten: float = 1.0) -> Table:
+        """Coefficients ``[order + 1, 1 + K]`` in ``S = I − L``, to ``tol / tighten`` if that can be had."""
+        # Whole octaves, so that slowly changing parameters find their fit again.
+        return _fit(self, self.tol / 2 ** math.ceil(math.log2(tighten)), whole_bands=False)
+
+    def describe(self) -> str:
+        return f"bank={self.bank!r}, levels={self.levels}"
+
+
+_ROUNDING = 1e-14
+
+
+@functools.lru_cache(maxsize=64)
+def _fit(frame: Frame, target: float, *, whole_bands: bool) -> Table:
+    responses = frame.bands if whole_bands else frame.passes
+    with building():
+        for coefficients, fitted, exact in truncations(lambda points: responses(1 - points)):
+            if frame.order is not None:
+                if len(coefficients) > frame.order:
+                    break
+                continue
+            error = float((fitted - exact).abs().max())
+            if whole_bands:
+                error = max(error, float((fitted.square().sum(0) - exact.square().sum(0)).abs().max()))
+            if error < max(target, _ROUNDING):
+                break
+        else:
+            if not error < frame.tol:
+                raise ValueError(
+                    f"no polynomial up to order {MAX_ORDER} fits {frame.describe()}, dilation={frame.dilation} "
+                    f"to tol={frame.tol:g} (error {error:.2g}); raise tol or dilation, or set order"
+                )
+        return Table(coefficients.contiguous().clone())

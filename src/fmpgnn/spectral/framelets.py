@@ -1,0 +1,128 @@
+"""The undecimated framelet transform on a graph."""
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.inputs import GraphLike, graph_of
+from fmpgnn.graph.modes import without_autocast
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.signals import from_working, to_working
+from fmpgnn.graph.validation import check_features
+from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.frame import Frame
+from fmpgnn.spectral.series import apply_series
+
+MAX_EXACT_NODES = 16_000
+
+
+class Framelets:
+    """A tight frame of graph filters: one low pass, and ``K`` high passes at each of ``J`` levels.
+
+    With ``L = I − D^-½ A D^-½`` and the angles ``θ_l = λ / 2^(dilation + J − l)``, the bands are::
+
+        w_low(λ) = a(θ_1) ··· a(θ_J)        w_r,l(λ) = b_r(θ_l) · a(θ_1) ··· a(θ_l−1)
+
+    Their squares sum to 1, so ``synthesize(analyze(x))`` is ``x`` within ``tol``.
+
+    Args:
+        bank: ``"haar"``, ``"linear"``, ``"quadratic"``, ``"meyer"`` or a :class:`FilterBank`.
+        levels: ``J``.
+        dilation: Each unit below 0 halves the width of every band; ``1 − J`` gives dyadic bands.
+        tol: Largest error of the polynomials that stand in for the bands.
+        order: A fixed polynomial order, in place of the lowest that meets ``tol``.
+        exact: Use a dense eigendecomposition instead: up to 16,000 nodes, with fixed weights.
+        cached: Whether to keep the graph's operator for later calls.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn import Framelets
+        >>> x, edge_index = torch.rand(4, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> framelets = Framelets(bank="linear", levels=2)
+        >>> bands = framelets.analyze(x, edge_index)
+        >>> bands.shape
+        torch.Size([5, 4, 8])
+        >>> torch.allclose(framelets.synthesize(bands, edge_index), x, atol=2e-4)
+        True
+    """
+
+    def __init__(
+        self,
+        bank: str | FilterBank = "haar",
+        levels: int = 2,
+        dilation: float = 0.0,
+        tol: float = 1e-4,
+        order: int | None = None,
+        exact: bool = False,
+        *,
+        cached: bool = True,
+    ) -> None:
+        self.frame = Frame(bank, levels, dilation, tol, order)
+        self.exact, self.cached = exact, cached
+        self._table = None if exact else self.frame.fit_bands()
+
+    @property
+    def order(self) -> int | None:
+        """The polynomial order in use, which is the reach in hops; ``None`` if exact."""
+        return None if self._table is None else len(self._table.values) - 1
+
+    def response(self, eigenvalues: Tensor) -> Tensor:
+        """Each band's exact gain at eigenvalues of ``L``: ``[1 + K·J, len(eigenvalues)]``."""
+        eigenvalues = torch.as_tensor(eigenvalues)
+        return self.frame.bands(eigenvalues.to(torch.result_type(eigenvalues, 1.0)))
+
+    def analyze(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        """Split ``[..., N, F]`` into ``[1 + K·J, ..., N, F]``: the low pass, then level 1, level 2, …"""
+        check_features(x)
+        graph = graph_of(x, edge_index, edge_weight, cached=self.cached)
+        with without_autocast(x):
+            return from_working(self.split(to_working(x), graph), x.dtype, first=1)
+
+    def synthesize(
+        self, coefficients: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """Merge ``[1 + K·J, ..., N, F]`` into ``[..., N, F]``: the adjoint and inverse of :meth:`analyze`."""
+        check_features(coefficients, name="coefficients")
+        if coefficients.dim() < 3 or len(coefficients) != self.frame.num_bands:
+            raise ValueError(
+                f"coefficients must have shape [{self.frame.num_bands}, ..., N, F], one band after another "
+                f"as analyze() gives them, got {list(coefficients.shape)}"
+            )
+        graph = graph_of(coefficients, edge_index, edge_weight, cached=self.cached)
+        with without_autocast(coefficients):
+            return from_working(self.merge(to_working(coefficients, first=1), graph), coefficients.dtype)
+
+    def split(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        if self._table is not None:
+            return apply_series(graph.normalized(x.dtype), x, self._table.like(x), "spread")
+        gains, vectors = self._spectrum(graph, x.dtype)
+        return (vectors @ (gains * (vectors.T @ x.flatten(1)))).view(len(gains), *x.shape)
+
+    def merge(self, bands: Tensor, graph: PreparedGraph) -> Tensor:
+        if self._table is not None:
+            return apply_series(graph.normalized(bands.dtype), bands, self._table.like(bands), "gather")
+        gains, vectors = self._spectrum(graph, bands.dtype)
+        return (vectors @ (gains * (vectors.T @ bands.flatten(2))).sum(0)).view(bands.shape[1:])
+
+    def _spectrum(self, graph: PreparedGraph, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The bands' gains, ``[bands, N, 1]``, and the eigenvectors of ``L``."""
+        if not graph.is_fixed:
+            raise ValueError(
+                "exact=True has no gradient for edge_weight, as eigenvectors have none at repeated "
+                "eigenvalues; use the polynomial transform, exact=False, with a small tol"
+            )
+        if graph.num_nodes > MAX_EXACT_NODES:
+            raise ValueError(
+                f"a graph of {graph.num_nodes:,} nodes is too large to factorise (limit {MAX_EXACT_NODES:,}); "
+                "use the polynomial transform, exact=False"
+            )
+
+        def decompose() -> tuple[Tensor, Tensor]:
+            identity = torch.eye(graph.num_nodes, dtype=torch.float64, device=graph.edge_index.device)
+            values, vectors = torch.linalg.eigh(identity - graph.normalized(torch.float64) @ identity)
+            return values.clamp(0, 2), vectors.to(dtype)
+
+        values, vectors = graph.operator(("eigh", dtype), decompose)
+        return self.frame.bands(values).to(dtype).unsqueeze(-1), vectors
+
+    def __repr__(self) -> str:
+        return f"Framelets({self.frame.describe()}, {'exact=True' if self.exact else f'order={self.order}'})"

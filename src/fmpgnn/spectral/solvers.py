@@ -1,0 +1,109 @@
+"""The same flow as :mod:`fmpgnn.spectral.flow`, stepped by torchdiffeq."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.modes import largest
+from fmpgnn.graph.sparse import SparseMatrix
+from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, check_steps
+from fmpgnn.spectral.series import apply_mixed
+
+ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+# Each fixed-step method's default step, in units of 1 / ‖M‖.
+FIXED_STEPS = {
+    "euler": 0.02,
+    "midpoint": 0.05,
+    "heun2": 0.05,
+    "heun3": 0.1,
+    "rk4": 0.2,
+    "explicit_adams": 0.1,
+    "implicit_adams": 0.1,
+    "fixed_adams": 0.1,
+}
+# The adjoint recovers the state backwards, which amplifies errors by exp(‖M‖·t). A stored state resets them.
+_CHECKPOINT_SPAN = 2.0
+
+
+@dataclass(frozen=True)
+class Solver:
+    flow: LinearFlow
+    method: str
+    rtol: float
+    atol: float
+    step_size: float | None
+    adjoint: bool
+
+    @torch.compiler.disable(reason="torchdiffeq's loops depend on the data: use method='exact'")
+    def advance(
+        self,
+        matrix: SparseMatrix,
+        x: Tensor,
+        start: Tensor,
+        theta: Tensor,
+        beta: Tensor | None,
+        duration: Tensor,
+    ) -> Tensor:
+        """As :meth:`LinearFlow.advance`, with the ``duration`` that ``theta`` and ``beta`` include.
+
+        The solver always runs from 0 to 1, so a learned or zero duration is no special case.
+        """
+        import torchdiffeq  # Here, since it loads much of scipy.
+
+        size = self.flow.rates(theta)[1]
+        check_steps(size / _CHECKPOINT_SPAN, "shorten time or shrink theta")
+        # The error of the fitted filters builds up in proportion to the size of the parameters.
+        table = self.flow.frame.fit_passes(tighten=4 * max(size, 1.0)).like(x)
+        theta = theta.to(x.dtype)
+        inflow = None if beta is None else start * beta.to(x.dtype)
+        if x.numel() == 0:
+            return x + apply_mixed(matrix, x, table, theta)
+        # Fresh nodes of the autograd graph: the adjoint would count twice an input that depends on another.
+        theta, values = theta.view_as(theta), matrix.values.view_as(matrix.values)
+        matrix = matrix.with_values(values, matrix.values_t)
+
+        def derivative(_: Tensor, state: Tensor) -> Tensor:
+            change = apply_mixed(matrix, state, table, theta)
+            return change if inflow is None else change + inflow
+
+        options, step = self._options(size, largest(duration))
+        times = [0.0, 1.0]
+        settings: dict[str, Any] = {
+            "rtol": self.rtol,
+            "atol": self.atol,
+            "method": self.method,
+            "options": options,
+        }
+        if self.adjoint:
+            # On the grid of a fixed-step method, since it interpolates linearly between its steps.
+            gap = step * max(_CHECKPOINT_SPAN / max(size, 1e-9) // step, 1)
+            times = [k * gap for k in range(math.ceil(1 / gap - 1e-9))] + [1.0]
+            settings["adjoint_params"] = [theta, values] if inflow is None else [theta, values, inflow]
+        integrate = torchdiffeq.odeint_adjoint if self.adjoint else torchdiffeq.odeint
+        try:
+            return integrate(
+                derivative, x, torch.tensor(times, dtype=torch.float64, device=x.device), **settings
+            )[-1]
+        except AssertionError as error:
+            raise RuntimeError(
+                f"the ODE overflowed or passed its step limit under method={self.method!r} "
+                f"({str(error).partition(':')[0]}); check x for NaN, shorten time, or loosen rtol and atol"
+            ) from None
+
+    def _options(self, size: float, duration: float) -> tuple[dict[str, Any], float]:
+        """torchdiffeq's options and the longest step, on the interval [0, 1]."""
+        if self.method in ADAPTIVE_METHODS:
+            # The error control sees only the state, so a cap keeps steps stable for the gradient as well.
+            # torchdiffeq's own first step is differentiated, and gives NaN when the derivative is zero.
+            longest = _CHECKPOINT_SPAN / max(size, _CHECKPOINT_SPAN)
+            return {"first_step": longest / 8, "max_step": longest, "max_num_steps": MAX_STEPS}, longest
+        if self.step_size is None:
+            step = 1 / math.ceil(max(size, duration, 1e-9) / FIXED_STEPS[self.method])
+        else:
+            step = self.step_size / max(duration, self.step_size)
+        check_steps(1 / step, "raise step_size or shorten time")
+        # Past order 4, Adams methods are stable only for far shorter steps.
+        return {"step_size": step} | ({"max_order": 5} if "adams" in self.method else {}), step

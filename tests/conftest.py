@@ -1,0 +1,40 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+import fmpgnn
+from fmpgnn.graph import kernels
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture(params=["cpu", "cpu-csr", pytest.param("cuda", marks=needs_cuda)])
+def device(request, monkeypatch):
+    """Each device, and the CPU once more with the sparse kernel that CUDA uses."""
+    if request.param == "cpu-csr":
+        monkeypatch.setattr(kernels, "BAG_DEVICES", set())
+    return torch.device(request.param.removesuffix("-csr"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """A fixed seed, empty caches and no network."""
+
+    def refuse(*args, **kwargs):
+        raise OSError("tests have no network")
+
+    torch.manual_seed(0)
+    fmpgnn.clear_cache()
+    monkeypatch.delenv("FMPGNN_CACHE", raising=False)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+@pytest.fixture
+def data_root():
+    root = os.environ.get("FMPGNN_DATA")
+    if not root or not Path(root, "Cora", "raw").is_dir():
+        pytest.skip("set FMPGNN_DATA to a folder of PyG datasets to test on real graphs")
+    return root

@@ -1,0 +1,117 @@
+"""The mathematics in dense float64, sharing no code with the library."""
+
+import math
+
+import torch
+
+
+def adjacency(edge_index, n, weight=None, *, symmetric=True, self_loops=True):
+    source, target = edge_index.long()
+    weight = torch.ones(len(source), device=source.device) if weight is None else weight
+    a = torch.zeros(n, n, dtype=torch.float64, device=source.device)
+    a = a.index_put((target, source), weight.double(), accumulate=True)
+    if symmetric:
+        a = torch.maximum(a, a.T)
+    if self_loops:
+        missing = a.new_ones(n)
+        missing[source[source == target]] = 0
+        a = a + torch.diag(missing)
+    return a
+
+
+def normalized(edge_index, n, weight=None, **form):
+    a = adjacency(edge_index, n, weight, **form)
+    left, right = (torch.where(d > 0, d.clamp(min=1e-200) ** -0.5, 0) for d in (a.sum(1), a.sum(0)))
+    return left[:, None] * a * right
+
+
+def laplacian(edge_index, n, weight=None):
+    return torch.eye(n, dtype=torch.float64, device=edge_index.device) - normalized(edge_index, n, weight)
+
+
+def bank_filters(bank, angle):
+    if not isinstance(bank, str):
+        return [f(angle) for f in bank.filters]
+    c, s = torch.cos(angle / 2), torch.sin(angle / 2)
+    if bank == "haar":
+        return [c, s]
+    if bank == "linear":
+        return [c * c, math.sqrt(2) * s * c, s * s]
+    if bank == "quadratic":
+        return [c**3, math.sqrt(3) * s * c * c, math.sqrt(3) * s * s * c, s**3]
+    xi = angle.abs() / (2 * math.pi)
+    first, second = (math.pi / 2 * t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3) for t in (8 * xi - 1, 4 * xi - 1))
+    low, rising, falling = xi < 1 / 8, xi <= 1 / 4, xi <= 1 / 2
+    return [
+        torch.where(low, 1, torch.where(rising, first.cos(), 0)),
+        torch.where(low, 0, torch.where(rising, first.sin(), torch.where(falling, second.cos(), 0))),
+        torch.where(rising, 0, torch.where(falling, second.sin(), 1)),
+    ]
+
+
+def band_responses(lam, bank="haar", levels=2, dilation=0.0):
+    cascade = [bank_filters(bank, lam / 2 ** (dilation + levels - level)) for level in range(1, levels + 1)]
+    bands = [math.prod(filters[0] for filters in cascade)]
+    for level, filters in enumerate(cascade):
+        bands += [high * math.prod(earlier[0] for earlier in cascade[:level]) for high in filters[1:]]
+    return torch.stack(bands)
+
+
+def pass_responses(lam, bank="haar", levels=2, dilation=0.0):
+    bands = band_responses(lam, bank, levels, dilation)
+    highs = (len(bands) - 1) // levels
+    return torch.stack([bands[0], *(bands[r::highs].sum(0) for r in range(1, highs + 1))])
+
+
+def matrix_functions(function, matrix):
+    """``function`` of a symmetric matrix, with the Daleckii-Krein derivative, which survives repeated roots."""
+    lam, vectors = torch.linalg.eigh(matrix.detach())
+    values = function(lam)
+    gaps = lam[:, None] - lam
+    close = gaps.abs() < 1e-7
+    slopes = (function(lam + 1e-6) - function(lam - 1e-6)) / 2e-6
+    quotients = (values[:, :, None] - values[:, None, :]) / torch.where(close, 1, gaps)
+    change = vectors.T @ (matrix - matrix.detach()) @ vectors
+    inner = torch.diag_embed(values) + torch.where(close, slopes[:, :, None], quotients) * change
+    return vectors @ inner @ vectors.T
+
+
+def frame_options(layer):
+    return {"bank": layer.frame.bank, "levels": layer.frame.levels, "dilation": layer.frame.dilation}
+
+
+def band_operators(edge_index, n, weight=None, **frame):
+    return matrix_functions(lambda lam: band_responses(lam, **frame), laplacian(edge_index, n, weight))
+
+
+def pass_operators(edge_index, n, weight=None, **frame):
+    return matrix_functions(lambda lam: pass_responses(lam, **frame), laplacian(edge_index, n, weight))
+
+
+def full_theta(layer):
+    theta = layer.theta.double()
+    return torch.diag_embed(theta) if theta.dim() == 2 else theta
+
+
+def framelet_conv(layer, x, edge_index, weight=None):
+    x = x.double()
+    operators = pass_operators(edge_index, x.size(-2), weight, **frame_options(layer))
+    out = sum(g @ x @ theta for g, theta in zip(operators, full_theta(layer), strict=True))
+    out = out if layer.bias is None else out + layer.bias
+    out = out if layer.act is None else layer.act(out)
+    if layer.residual:
+        out = out + (x if layer.skip is None else x @ layer.skip.double().T)
+    return out
+
+
+def ode_block(layer, x, edge_index, weight=None, time=None):
+    """One matrix exponential of the whole system, with the source as a last coordinate."""
+    x = x.double()
+    operators = pass_operators(edge_index, len(x), weight, **frame_options(layer))
+    pairs = zip(operators, full_theta(layer), strict=True)
+    system = sum(torch.einsum("ij,fg->igjf", g, theta) for g, theta in pairs).reshape(x.numel(), x.numel())
+    inflow = x * (0 if layer.beta is None else layer.beta)
+    top = torch.cat([system, inflow.reshape(-1, 1)], dim=1)
+    generator = torch.cat([top, top.new_zeros(1, x.numel() + 1)])
+    flow = torch.linalg.matrix_exp(generator * (layer.time if time is None else time))
+    return (flow @ torch.cat([x.flatten(), x.new_ones(1)]))[:-1].view_as(x)

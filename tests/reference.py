@@ -40,7 +40,9 @@ def bank_filters(bank, angle):
     if bank == "quadratic":
         return [c**3, math.sqrt(3) * s * c * c, math.sqrt(3) * s * s * c, s**3]
     xi = angle.abs() / (2 * math.pi)
-    first, second = (math.pi / 2 * t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3) for t in (8 * xi - 1, 4 * xi - 1))
+    first, second = (
+        math.pi / 2 * t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3) for t in (8 * xi - 1, 4 * xi - 1)
+    )
     low, rising, falling = xi < 1 / 8, xi <= 1 / 4, xi <= 1 / 2
     return [
         torch.where(low, 1, torch.where(rising, first.cos(), 0)),

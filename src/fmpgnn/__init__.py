@@ -3,15 +3,18 @@
 from fmpgnn.graph.cache import clear_cache
 from fmpgnn.graph.inputs import prepare
 from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.nn.flode_conv import FLodeConv
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_conv import FramletConv
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.energy import dirichlet_energy
 from fmpgnn.spectral.framelets import Framelets
+from fmpgnn.spectral.powers import fractional_laplacian
 
 FrameletConv = FramletConv
 
 __all__ = [
+    "FLodeConv",
     "FMPODEBlock",
     "FilterBank",
     "FrameletConv",
@@ -20,5 +23,6 @@ __all__ = [
     "PreparedGraph",
     "clear_cache",
     "dirichlet_energy",
+    "fractional_laplacian",
     "prepare",
 ]

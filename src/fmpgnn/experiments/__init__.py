@@ -1,1 +1,8 @@
-"""Datasets, training and the command line."""
+"""Datasets, training, tuning and the command line."""
+
+from fmpgnn.experiments.checkpoints import Classifier, load_model
+from fmpgnn.experiments.datasets import load_dataset
+from fmpgnn.experiments.training import train
+from fmpgnn.experiments.tuning import tune
+
+__all__ = ["Classifier", "load_dataset", "load_model", "train", "tune"]

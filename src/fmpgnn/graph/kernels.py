@@ -19,7 +19,7 @@ def _spend_beta_warning() -> None:
         torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
-def _csr_tensor(rowptr: Tensor, col: Tensor, values: Tensor, num_cols: int) -> Tensor:
+def csr_tensor(rowptr: Tensor, col: Tensor, values: Tensor, num_cols: int) -> Tensor:
     _spend_beta_warning()
     size = (len(rowptr) - 1, num_cols)
     return torch.sparse_csr_tensor(rowptr, col, values, size, check_invariants=False)
@@ -35,7 +35,7 @@ def product(rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
         return F.embedding_bag(
             col, x, rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
         )
-    return _csr_tensor(rowptr, col, values, x.size(0)) @ x
+    return csr_tensor(rowptr, col, values, x.size(0)) @ x
 
 
 def sampled_product(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ def sampled_product(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) ->
     zeros = left.new_zeros(col.numel())
     if left.numel() == 0 or col.numel() == 0:
         return zeros
-    pattern = _csr_tensor(rowptr, col, zeros, right.size(0))
+    pattern = csr_tensor(rowptr, col, zeros, right.size(0))
     left, right = left.detach().contiguous(), right.detach().contiguous()
     return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0.0).values().clone()
 

@@ -72,3 +72,8 @@ def coo_parts(matrix: Tensor) -> tuple[Tensor, Tensor]:
         matrix = matrix.coalesce()
         return matrix.indices(), matrix.values()
     return matrix._indices(), matrix._values()
+
+
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight.T`` by oneDNN, without autograd."""
+    return torch.ops.mkldnn._linear_pointwise(x.detach(), weight.detach(), None, "none", [], "")

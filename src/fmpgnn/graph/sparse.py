@@ -65,20 +65,20 @@ class SparseMatrix:
     def __matmul__(self, x: Tensor) -> Tensor:
         """Multiply along the first axis of ``x``, which may have any number of further axes."""
         if x.dim() != 2:
-            return (self @ _columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
+            return (self @ as_columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
         if not _is_recorded(self.values, x):
             return kernels.product(self.indices[0], self.indices[1], self.values, x)
         return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
 
     def sample(self, left: Tensor, right: Tensor) -> Tensor:
         """``left @ right.T`` at this matrix's entries: the gradient of ``values``."""
-        left, right = _columns(left), _columns(right)
+        left, right = as_columns(left), as_columns(right)
         if not _is_recorded(left, right):
             return kernels.sampled_product(self.indices[0], self.indices[1], left, right)
         return _SampledProduct.apply(*_distinct(left, right, *self.indices))
 
 
-def _columns(x: Tensor) -> Tensor:
+def as_columns(x: Tensor) -> Tensor:
     return x.reshape(x.size(0), math.prod(x.shape[1:]))
 
 

@@ -1,7 +1,6 @@
 """A first linear layer that keeps bag-of-words features sparse."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import Linear
 
@@ -12,15 +11,16 @@ from fmpgnn.graph.modes import without_autocast
 from fmpgnn.graph.signals import working_dtype
 from fmpgnn.graph.sparse import Layout
 from fmpgnn.graph.validation import check_device, check_features, check_index_range, check_number, check_width
+from fmpgnn.models.dropout import dropout
 
 
 class Encoder(torch.nn.Module):
     """Dropout, then a linear map. On a sparse ``[N, F]`` input, both touch only the stored entries."""
 
-    def __init__(self, in_channels: int, out_channels: int, dropout: float) -> None:
+    def __init__(self, in_channels: int, out_channels: int, dropout: float, bias: bool = True) -> None:
         super().__init__()
         check_number("input_dropout", dropout, 0, 1)
-        self.linear, self.dropout = Linear(in_channels, out_channels), dropout
+        self.linear, self.dropout = Linear(in_channels, out_channels, bias=bias), dropout
 
     def reset_parameters(self) -> None:
         self.linear.reset_parameters()
@@ -41,19 +41,19 @@ class Encoder(torch.nn.Module):
     def _sparse_forward(self, x: Tensor) -> Tensor:
         indices, values = sparse_parts(x)
 
-        def build(*copies: Tensor) -> tuple[Layout, Tensor]:
+        def build(*copies: Tensor) -> tuple[Layout, Tensor | None]:
             row, col = sparse_positions(x.layout, *copies)
             check_index_range("x", row, x.size(0), "rows")
             check_index_range("x", col, x.size(1), "columns")
-            return merge_entries(row, col, (x.size(0), x.size(1)), symmetric=False)
+            layout, slot = merge_entries(row, col, (x.size(0), x.size(1)), symmetric=False)
+            return layout, None if bool((slot.diff() == 1).all()) else slot
 
         layout, slot = lookup(("features", x.layout, x.shape), indices, [x], build)
         dtype = working_dtype(x)
-        merged = values.new_zeros(layout.col.shape, dtype=dtype).scatter_add(0, slot.long(), values.to(dtype))
+        merged = values.to(dtype)
+        if slot is not None:
+            merged = merged.new_zeros(layout.col.shape).index_add(0, slot, merged)
         matrix = layout.matrix(dropout(merged, self.dropout, self.training))
         with without_autocast(x):
-            return (matrix @ self.linear.weight.T.to(dtype) + self.linear.bias).to(x.dtype)
-
-
-def dropout(x: Tensor, p: float, training: bool) -> Tensor:
-    return F.dropout(x, p, training)
+            out = matrix @ self.linear.weight.T.to(dtype)
+        return (out if self.linear.bias is None else out + self.linear.bias).to(x.dtype)

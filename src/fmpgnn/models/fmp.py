@@ -8,7 +8,8 @@ from torch.nn import Linear, ReLU, Sequential
 
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.validation import check_count, check_number
-from fmpgnn.models.encoder import Encoder, dropout
+from fmpgnn.models.dropout import dropout
+from fmpgnn.models.encoder import Encoder
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_conv import FramletConv
 

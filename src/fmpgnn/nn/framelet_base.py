@@ -11,23 +11,17 @@ from fmpgnn.spectral.frame import Frame
 class FrameletLayer(SpectralLayer):
     """A layer with one channel mixing ``Θ_r`` for each pass of a frame."""
 
+    theta = mixings.matrices("theta")
+    _matrix_dims = (1, 2)
+
     def __init__(self, in_channels: int, frame: Frame, mixing: str, cached: bool) -> None:
         super().__init__(in_channels, cached)
         check_option("mixing", mixing, mixings.FRAMELET_MIXINGS)
         self.frame, self.mixing = frame, mixing
 
     @property
-    def theta(self) -> Tensor:
-        """The mixings in effect, the low pass first: ``[1 + K, in, out]``, or ``[1 + K, in]`` if diagonal."""
-        return mixings.constrain(self._stored_theta, self.mixing)
-
-    @theta.setter
-    def theta(self, value: Tensor) -> None:
-        mixings.assign(self._stored_theta, value, self.mixing)
-
-    @property
     def _stored_theta(self) -> Tensor:
-        return mixings.stored(self, "theta", self.mixing)
+        return mixings.stored(self, "theta")
 
     def _theta_shape(self, in_channels: int, out_channels: int) -> dict[str, tuple[int, ...] | None]:
         shape = (len(self.frame.filters), in_channels, out_channels)

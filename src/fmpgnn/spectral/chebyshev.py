@@ -32,11 +32,11 @@ class Table:
         return Table, (self.values,)
 
 
-def cosine_transform(num_nodes: int) -> tuple[Tensor, Tensor]:
-    """Chebyshev nodes, and the matrix that takes values at them to coefficients."""
+def cosine_transform(num_nodes: int, num_terms: int) -> tuple[Tensor, Tensor]:
+    """Chebyshev nodes, and the matrix that takes values at them to the first coefficients."""
     degrees = torch.arange(num_nodes, dtype=torch.float64, device="cpu")
     angles = (degrees + 0.5) * (math.pi / num_nodes)
-    transform = torch.outer(degrees, angles).cos() * (2 / num_nodes)
+    transform = torch.outer(degrees[:num_terms], angles).cos() * (2 / num_nodes)
     transform[0] /= 2
     return angles.cos(), transform
 

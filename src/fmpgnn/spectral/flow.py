@@ -33,7 +33,7 @@ class Samples(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _samples(frame: Frame, num_nodes: int) -> Samples:
     with building():
-        nodes, transform = cosine_transform(num_nodes)
+        nodes, transform = cosine_transform(num_nodes, num_nodes)
         return Samples(Table(frame.passes(1 - nodes).T.contiguous()), Table(transform))
 
 

@@ -10,9 +10,8 @@ from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_features
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.frame import Frame
+from fmpgnn.spectral.limits import MAX_DENSE_SIDE
 from fmpgnn.spectral.series import apply_series
-
-MAX_EXACT_NODES = 16_000
 
 
 class Framelets:
@@ -110,9 +109,9 @@ class Framelets:
                 "exact=True has no gradient for edge_weight, as eigenvectors have none at repeated "
                 "eigenvalues; use the polynomial transform, exact=False, with a small tol"
             )
-        if graph.num_nodes > MAX_EXACT_NODES:
+        if graph.num_nodes > MAX_DENSE_SIDE:
             raise ValueError(
-                f"a graph of {graph.num_nodes:,} nodes is too large to factorise (limit {MAX_EXACT_NODES:,}); "
+                f"a graph of {graph.num_nodes:,} nodes is too large to factorise (limit {MAX_DENSE_SIDE:,}); "
                 "use the polynomial transform, exact=False"
             )
 

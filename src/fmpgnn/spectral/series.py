@@ -114,7 +114,14 @@ def _coefficient_gradient(x: Tensor, grad: Tensor, c: Tensor) -> Tensor:
     if c.dim() == 0:
         return torch.dot(x.flatten(), grad.flatten())
     x, grad = x.flatten(0, -2), grad.flatten(0, -2)
-    return x.T @ grad if c.dim() == 2 else torch.linalg.vecdot(x, grad, dim=0)
+    if c.dim() == 2:
+        return x.T @ grad
+    products = x * grad
+    if len(x) < 1024 or not x.is_cpu:
+        return products.sum(0)
+    # torch would share the columns of this sum among its threads. Slabs of rows are three times faster.
+    whole = len(x) - len(x) % 16
+    return products[:whole].unflatten(0, (16, -1)).sum(1).sum(0) + products[whole:].sum(0)
 
 
 def _values_gradient(matrix: SparseMatrix, x: Tensor, grad: Tensor, terms: Terms, mix: Mix) -> Tensor:

@@ -1,0 +1,69 @@
+"""MLP, GCN, GAT and APPNP from PyG's layers, with the call signature of our models."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import APPNP, GATConv, GCNConv, Linear
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+from fmpgnn.experiments.settings import Settings
+from fmpgnn.graph.adjacency import merge_entries
+from fmpgnn.graph.kernels import csr_tensor
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.models.dropout import dropout
+from fmpgnn.models.encoder import Encoder
+
+_HEADS = 8
+_TELEPORT = 0.1
+
+
+class Baseline(torch.nn.Module):
+    def __init__(self, settings: Settings, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.kind, self.flow, self.dropout = settings.model, settings.flow, settings.decoder_dropout
+        depth = 2 if self.kind == "appnp" else settings.num_layers
+        hidden = (
+            -(-settings.hidden_channels // _HEADS) * _HEADS
+            if self.kind == "gat"
+            else settings.hidden_channels
+        )
+        widths = [in_channels, *[hidden] * (depth - 1), out_channels]
+        layers = [self._layer(*pair, is_last=i == depth - 1) for i, pair in enumerate(pairwise(widths))]
+        # The first linear map is ours, so that baselines gain as much from sparse features.
+        if self.kind in ("gcn", "gat"):
+            layers[0].lin = Encoder(in_channels, widths[1], settings.input_dropout, bias=False)
+        else:
+            layers[0] = Encoder(in_channels, widths[1], settings.input_dropout)
+        self.layers = torch.nn.ModuleList(layers)
+        self.propagation = (
+            APPNP(settings.num_layers, _TELEPORT, normalize=False) if self.kind == "appnp" else None
+        )
+
+    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> torch.nn.Module:
+        if self.kind == "gcn":
+            return GCNConv(in_channels, out_channels, normalize=False)
+        if self.kind == "gat":
+            heads = 1 if is_last else _HEADS
+            return GATConv(in_channels, out_channels // heads, heads, dropout=self.dropout)
+        return Linear(in_channels, out_channels)
+
+    def forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        edges = (
+            None if self.kind == "mlp" else graph.operator((self.kind, self.flow), lambda: self._edges(graph))
+        )
+        for index, layer in enumerate(self.layers):
+            if index > 0:
+                x = dropout(x.relu(), self.dropout, self.training)
+            x = layer(x, edges) if self.kind in ("gcn", "gat") else layer(x)
+        return x if self.propagation is None else self.propagation(x, edges)
+
+    def _edges(self, graph: PreparedGraph) -> Tensor:
+        """``edge_index`` for GAT. Otherwise a normalised CSR ``adj_t``, which is PyG's fastest form."""
+        edge_index = graph.edge_index.flip(0) if self.flow == "target_to_source" else graph.edge_index
+        if self.kind == "gat":
+            return edge_index
+        (source, target), weight = gcn_norm(edge_index, graph.edge_weight, graph.num_nodes)
+        layout, slot = merge_entries(target, source, (graph.num_nodes,) * 2, symmetric=False)
+        values = weight.new_zeros(layout.col.shape).index_add(0, slot, weight)
+        return csr_tensor(layout.rowptr.long(), layout.col.long(), values, graph.num_nodes)

@@ -1,0 +1,54 @@
+"""Trained models on disk."""
+
+import os
+import pickle
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fmpgnn.experiments.networks import build_model
+from fmpgnn.experiments.settings import Settings
+from fmpgnn.experiments.task import model_inputs
+from fmpgnn.graph.disk import atomic_write
+
+CHECKPOINT_FORMAT = 1
+
+
+class Classifier:
+    """A trained network together with the preparation of its input.
+
+    Attributes:
+        model: The ``torch.nn.Module``.
+        settings: What it was trained with.
+    """
+
+    def __init__(self, model: torch.nn.Module, settings: Settings, widths: tuple[int, int]) -> None:
+        self.model, self.settings, self._widths = model.eval(), settings, widths
+
+    @torch.no_grad()
+    def predict(self, data: Data) -> Tensor:
+        """Class probabilities, ``[N, classes]``, for every node of a graph with ``x`` and ``edge_index``."""
+        device = next(self.model.parameters()).device
+        return self.model(*model_inputs(data, self.settings, device)).softmax(-1)
+
+    def save(self, path: str | os.PathLike) -> None:
+        content = {"format": CHECKPOINT_FORMAT, "settings": self.settings.to_json(), "widths": self._widths}
+        with atomic_write(Path(path)) as file:
+            torch.save(content | {"state_dict": self.model.state_dict()}, file)
+
+
+def load_model(path: str | os.PathLike, device: str | torch.device = "cpu") -> Classifier:
+    """Read what ``train(save=...)`` wrote. The file holds only tensors and plain values."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        file_format = content["format"]
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError) as error:
+        raise ValueError(f"{path} is not a model saved by fmpgnn train --save") from error
+    if file_format > CHECKPOINT_FORMAT:
+        raise ValueError(f"{path} has format {file_format}, from a newer fmpgnn; upgrade to read it")
+    settings = Settings(**content["settings"])
+    model = build_model(settings, *content["widths"])
+    model.load_state_dict(content["state_dict"])
+    return Classifier(model.to(device), settings, content["widths"])

@@ -1,0 +1,84 @@
+"""From settings to a model and its optimiser."""
+
+from typing import Any
+
+import torch
+
+from fmpgnn.experiments.baselines import Baseline
+from fmpgnn.experiments.settings import EQUATIONS, MIXINGS, Settings
+from fmpgnn.graph.validation import check_option
+from fmpgnn.models import FLode, FMPmlp, FMPode
+from fmpgnn.nn.base import SpectralLayer
+
+_WEIGHT_INITS = (
+    "normal", "trunc_normal", "uniform", "ones", "zeros", "eye", "orthogonal",
+    "xavier_normal", "xavier_uniform", "kaiming_normal", "kaiming_uniform",
+)  # fmt: skip
+
+
+def build_model(settings: Settings, in_channels: int, out_channels: int) -> torch.nn.Module:
+    widths = (in_channels, settings.hidden_channels, out_channels)
+    options = _pick(settings, "input_dropout", "order")
+    if settings.channel_mixing is not None:
+        options["mixing"] = MIXINGS[settings.channel_mixing]
+    if settings.model == "flode":
+        return _flode(settings, widths, options)
+    options |= _pick(settings, "num_layers", "bank", "levels", "dilation", "tol")
+    options["dropout"] = settings.decoder_dropout
+    if settings.model == "fmp-mlp":
+        return FMPmlp(*widths, **options)
+    if settings.model == "fmp-ode":
+        return FMPode(*widths, **options, **_pick(settings, "time", "learn_time", "source", "method", "init"))
+    return Baseline(settings, in_channels, out_channels)
+
+
+def _pick(settings: Settings, *names: str) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in names}
+
+
+def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, Any]) -> FLode:
+    numbers = {"alpha": settings.exponent, "step_size": settings.step_size, "shift": settings.spectral_shift}
+    for name, value in numbers.items():
+        options |= {f"learn_{name}": True} if value == "learnable" else {f"learn_{name}": False, name: value}
+    model = FLode(
+        *widths,
+        steps=settings.num_layers,
+        equation=EQUATIONS[settings.equation.replace("s", "h") if settings.real else settings.equation],
+        rank=1.0 - settings.sparsity if settings.sparsity else None,
+        share_weights=not settings.no_sharing,
+        normalize=settings.layer_norm,
+        residual=not settings.gcn,
+        **options,
+        **_pick(
+            settings, "solver", "flow", "bidirectional", "encoder_layers", "decoder_layers", "decoder_dropout"
+        ),
+    )
+    if settings.init is not None:
+        _initialize_mixing(model, settings.init.removesuffix("_"))
+    return model
+
+
+@torch.no_grad()
+def _initialize_mixing(model: FLode, name: str) -> None:
+    """Fill each part of each step's ``W`` as a square matrix, of which diagonal mixing keeps the diagonal."""
+    check_option("init", name, _WEIGHT_INITS)
+    conv, width = model.conv, model.conv.in_channels
+    for key, weight in conv.named_parameters():
+        if key.endswith("weight"):
+            for step in [weight] if conv.share_weights else weight:
+                for part in step.unbind(-1) if conv.is_complex else [step]:
+                    matrix = getattr(torch.nn.init, f"{name}_")(torch.empty(width, width))
+                    part.copy_(matrix.diagonal() if part.dim() == 1 else matrix)
+
+
+def build_optimizer(settings: Settings, model: torch.nn.Module) -> torch.optim.Optimizer:
+    layers = [module for module in model.modules() if isinstance(module, SpectralLayer)]
+    filters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+    others = [parameter for parameter in model.parameters() if not any(parameter is f for f in filters)]
+    rate, decay = settings.learning_rate, settings.weight_decay
+    groups = [
+        {"params": others},
+        {"params": filters, "lr": rate * settings.filter_rate, "weight_decay": decay * settings.filter_decay},
+    ]
+    fused = {"fused": True} if settings.optimizer in ("Adam", "AdamW") else {}
+    return getattr(torch.optim, settings.optimizer)(groups, lr=rate, weight_decay=decay, **fused)

@@ -1,0 +1,75 @@
+"""Result files: what they hold, and how an interrupted experiment finds its finished runs."""
+
+import itertools
+import json
+import platform
+import statistics
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from fmpgnn.experiments.settings import Settings
+from fmpgnn.graph.disk import atomic_write, digest
+
+RESULT_FORMAT = 1
+_PACKAGES = ("fmpgnn", "torch", "torch-geometric", "torchdiffeq", "numpy", "scipy")
+_CONTENT = ("x", "edge_index", "edge_weight", "y", "train_mask", "val_mask", "test_mask")
+
+
+def data_digest(data: Data, label: Any = None) -> str:
+    """Identifies the graph's content, along with anything that JSON can hold."""
+    tensors = [data[name].detach().cpu().to_dense() for name in _CONTENT if name in data]
+    arrays = [(t.float() if t.is_floating_point() else t).numpy() for t in tensors]
+    return digest(json.dumps(label, sort_keys=True), *arrays)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path, kind: str, *keys: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not a {kind}: {error}") from None
+    if not isinstance(content, dict) or not all(key in content for key in keys):
+        raise ValueError(f"{path} is not a {kind}: it needs the keys {', '.join(keys)}")
+    return content
+
+
+def describe(settings: Settings, data: Data, device: torch.device) -> dict[str, Any]:
+    """All that two sets of runs must share to be one experiment."""
+    return {
+        "format": RESULT_FORMAT,
+        "settings": settings.to_json(),
+        "data": data_digest(data),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+    }
+
+
+def summarize(experiment: dict[str, Any], runs: list[dict[str, Any]]) -> dict[str, Any]:
+    summary: dict[str, Any] = {name: experiment["settings"][name] for name in ("model", "dataset", "metric")}
+    for part in ("test", "val"):
+        scores = [run[part] for run in runs]
+        summary |= {f"{part}_mean": statistics.fmean(scores), f"{part}_std": statistics.pstdev(scores)}
+    return summary | {"seconds": sum(run["seconds"] for run in runs), "runs": runs} | experiment
+
+
+def finished_runs(path: Path, experiment: dict[str, Any]) -> list[dict[str, Any]]:
+    """The runs of this experiment in ``path``. Any other file there is renamed, never overwritten."""
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return []
+    try:
+        stored = read_json(path, "result file", "runs", *experiment)
+    except ValueError:
+        stored = {}
+    if all(stored.get(key) == value for key, value in experiment.items()):
+        return stored["runs"]
+    names = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+    path.rename(next(name for name in names if not name.exists()))
+    return []

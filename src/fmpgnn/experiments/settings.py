@@ -1,0 +1,179 @@
+"""Everything that decides an experiment's result. The command line's flags are made from these fields."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from fmpgnn.experiments.datasets import SCORED_BY_AUC, canonical_name
+from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
+from fmpgnn.spectral.banks import BANKS
+from fmpgnn.spectral.powers import FLOWS
+
+# What each model changes of the defaults below.
+MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+    "fmp-mlp": {},
+    "fmp-ode": {"num_layers": 1},
+    "flode": {"num_layers": 3, "input_dropout": 0.0, "decoder_dropout": 0.0, "flow": "target_to_source"},
+    "mlp": {},
+    "gcn": {},
+    "gat": {},
+    "appnp": {"num_layers": 10},
+}
+MIXINGS = {"d": "diagonal", "s": "symmetric", "f": "full", "p": "psd"}
+EQUATIONS = {"ms": "-schroedinger", "s": "schroedinger", "mh": "-heat", "h": "heat"}
+# Settings that change the graph or its labels, and so the task, rather than the method.
+TASK = ("split", "undirected", "lcc")
+
+
+def number_or(word: str) -> Callable[[str], float | str]:
+    def number(text: str) -> float | str:
+        return word if text == word else float(text)
+
+    return number
+
+
+def _setting(
+    default: Any, text: str, *flags: str, parse: Callable | None = None, choices: Sequence[str] | None = None
+) -> Any:
+    metadata = {"help": text, "flags": flags, "parse": parse or type(default), "choices": choices}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One experiment. :func:`make_settings` fills in a model's defaults or a preset."""
+
+    model: str = _setting("fmp-ode", "the model", parse=str.lower, choices=tuple(MODEL_DEFAULTS))
+    dataset: str | None = _setting(None, "the graph, in any case", parse=str)
+    seed: int = _setting(0, "run i is seeded with seed + i")
+    metric: str = _setting(
+        "accuracy", "the score; ROC AUC on the sets that use it", choices=("accuracy", "roc_auc")
+    )
+
+    split: str = _setting("public", "splits of Cora, CiteSeer and PubMed", choices=("public", "geom-gcn"))
+    undirected: bool = _setting(False, "add each edge's reverse", "-u")
+    lcc: bool = _setting(False, "keep only the largest weakly connected component", "-l")
+    self_loops: float = _setting(0.0, "weight of the loops added to nodes that have none")
+    normalize_features: bool = _setting(False, "divide features by their norms, if above 1", "-n")
+    norm_ord: float | str = _setting(2.0, "that norm's order: a number, inf or sum", parse=number_or("sum"))
+    norm_dim: int = _setting(0, "0 normalises columns, 1 rows")
+
+    hidden_channels: int = _setting(64, "width")
+    num_layers: int = _setting(2, "layers; steps for flode and appnp")
+    input_dropout: float = _setting(0.5, "dropout on the input")
+    decoder_dropout: float = _setting(0.5, "dropout on hidden features", "--dropout")
+    channel_mixing: str | None = _setting(
+        None, "diagonal, symmetric, full or psd; by default the layer's", parse=str, choices=tuple(MIXINGS)
+    )
+    init: str | None = _setting(
+        None, "fmp-ode: heat, zero or glorot; flode: a torch.nn.init function", parse=str
+    )
+    order: int | None = _setting(None, "a fixed polynomial order", parse=int)
+    flow: str = _setting(FLOWS[0], "flode and baselines: the direction of messages", choices=FLOWS)
+
+    bank: str = _setting("haar", "fmp: the filter bank", choices=tuple(BANKS))
+    levels: int = _setting(2, "fmp: framelet levels")
+    dilation: float = _setting(0.0, "fmp: dilation of the bands")
+    tol: float = _setting(1e-4, "fmp: error of the polynomials")
+    time: float = _setting(4.0, "fmp-ode: final time")
+    learn_time: bool = _setting(False, "fmp-ode: learn the final time")
+    source: bool = _setting(False, "fmp-ode: add the source term")
+    method: str = _setting("exact", "fmp-ode: exact, or a torchdiffeq method")
+
+    solver: str = _setting("svd", "flode: the solver", choices=("svd", "polynomial"))
+    sparsity: float = _setting(0.0, "flode: share of singular values to drop")
+    equation: str = _setting("ms", "flode: minus or plus Schroedinger or heat", choices=tuple(EQUATIONS))
+    real: bool = _setting(False, "flode: a real network, with the heat equation of the same sign", "-r")
+    exponent: float | str = _setting(
+        "learnable", "flode: a number or learnable", parse=number_or("learnable")
+    )
+    step_size: float | str = _setting(
+        "learnable", "flode: a number or learnable", parse=number_or("learnable")
+    )
+    spectral_shift: float | str = _setting(0.0, "flode: a number or learnable", parse=number_or("learnable"))
+    no_sharing: bool = _setting(False, "flode: separate weights for each step")
+    bidirectional: bool = _setting(False, "flode: separate weights for the two edge directions")
+    layer_norm: bool = _setting(False, "flode: scale rows to unit length between steps")
+    gcn: bool = _setting(False, "flode: drop the residual")
+    encoder_layers: int = _setting(1, "flode: depth of the encoder")
+    decoder_layers: int = _setting(2, "flode: depth of the decoder")
+
+    optimizer: str = _setting(
+        "Adam", "a class of torch.optim", choices=("Adam", "AdamW", "Adamax", "RMSprop", "SGD")
+    )
+    learning_rate: float = _setting(0.01, "learning rate")
+    weight_decay: float = _setting(5e-4, "weight decay")
+    filter_rate: float = _setting(1.0, "learning rate of the spectral layers, as a multiple of the rest's")
+    filter_decay: float = _setting(1.0, "their weight decay, as a multiple of the rest's")
+    num_epochs: int = _setting(1000, "most epochs")
+    patience: int = _setting(100, "stop after this many epochs without a better validation score")
+    eval_every: int = _setting(1, "epochs between validations")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if field.metadata["choices"] and getattr(self, field.name) is not None:
+                check_option(field.name, getattr(self, field.name), field.metadata["choices"])
+        for name in ("hidden_channels", "num_layers", "num_epochs", "patience", "eval_every"):
+            check_count(name, getattr(self, name))
+        for name in ("self_loops", "weight_decay", "filter_rate", "filter_decay"):
+            check_number(name, getattr(self, name), low=0)
+        for name in ("input_dropout", "decoder_dropout", "sparsity"):
+            check_number(name, getattr(self, name), 0, 1)
+        check_count("seed", self.seed, minimum=0)
+        check_number("norm_dim", self.norm_dim, -2, 1)
+        check_positive("learning_rate", self.learning_rate)
+
+    def to_json(self) -> dict[str, Any]:
+        # JSON has no infinity.
+        return dataclasses.asdict(self) | ({"norm_ord": "inf"} if self.norm_ord == float("inf") else {})
+
+
+def make_settings(
+    model: str = "fmp-ode", dataset: str | None = None, *, best: bool = False, **given: Any
+) -> Settings:
+    """The model's defaults, then the shipped preset if ``best``, then the settings ``given``."""
+    model = model.lower()
+    check_option("model", model, MODEL_DEFAULTS)
+    for name in given:
+        check_option("setting", name, [field.name for field in dataclasses.fields(Settings)])
+    dataset = None if dataset is None else canonical_name(dataset)
+    defaults = MODEL_DEFAULTS[model] | ({"metric": "roc_auc"} if dataset in SCORED_BY_AUC else {})
+    preset = _find_preset(model, dataset, given) if best else {}
+    return Settings(**defaults | preset | given | {"model": model, "dataset": dataset})
+
+
+def task_name(settings: Settings) -> str:
+    """Names the model and the task, as in ``flode_cora_geom-gcn_lcc``."""
+    variants = [settings.split] * (settings.split != "public") + [
+        name for name in TASK[1:] if getattr(settings, name)
+    ]
+    return "_".join([settings.model, settings.dataset or "custom", *variants])
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    """The shipped presets by task name."""
+    files = sorted(
+        resources.files("fmpgnn.experiments").joinpath("presets").iterdir(), key=lambda file: file.name
+    )
+    return {file.name.removesuffix(".json"): json.loads(file.read_bytes()) for file in files}
+
+
+def _find_preset(model: str, dataset: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The preset that best agrees with the task's given settings, and the plainest of those."""
+    tuned = [preset["settings"] for preset in presets().values() if preset["settings"]["model"] == model]
+    candidates = [settings for settings in tuned if settings["dataset"] == dataset]
+    if not candidates:
+        known = ", ".join(sorted({settings["dataset"] for settings in tuned})) or "none"
+        raise ValueError(
+            f"no preset for {model} on {dataset} (there are: {known}); drop -b, or run fmpgnn tune"
+        )
+
+    def distance(settings: dict[str, Any]) -> tuple[int, int]:
+        task = {name: settings.get(name, getattr(Settings, name)) for name in TASK}
+        disagreements = sum(given.get(name, value) != value for name, value in task.items())
+        return disagreements, sum(value != getattr(Settings, name) for name, value in task.items())
+
+    return min(candidates, key=distance)

@@ -1,0 +1,153 @@
+"""A resumable search for settings, on validation scores alone."""
+
+import dataclasses
+import os
+import statistics
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from fmpgnn.experiments.datasets import load_dataset
+from fmpgnn.experiments.extras import require
+from fmpgnn.experiments.loop import fit
+from fmpgnn.experiments.records import data_digest, write_json
+from fmpgnn.experiments.settings import MODEL_DEFAULTS, Settings, make_settings, task_name
+from fmpgnn.experiments.spaces import SPACES, expand
+from fmpgnn.experiments.task import make_task
+from fmpgnn.graph.validation import check_count
+
+PRESET_FORMAT = 1
+# Epochs of a trial's first run at which it may be pruned. After that, only between runs.
+_PRUNING_EPOCHS = (60, 150, 300)
+
+
+def tune(
+    data: Data | None = None,
+    *,
+    trials: int = 100,
+    runs: int = 3,
+    study: str | os.PathLike | None = None,
+    output: str | os.PathLike | None = None,
+    timeout: float | None = None,
+    root: str | os.PathLike | None = None,
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    start: dict[str, Any] | None = None,
+    **given: Any,
+) -> dict[str, Any]:
+    """Search for the settings with the best mean validation score. Needs the ``tune`` extra.
+
+    Args:
+        data: A graph with ``x``, ``y`` and masks; by default the benchmark that ``dataset`` names.
+        trials: The number of trials that the study should hold in the end.
+        runs: Splits or seeds for each trial. Poor trials are pruned before they finish.
+        study: A SQLite file that keeps the trials, so that the search can be resumed.
+        output: A file for the result, in the presets' format.
+        timeout: Seconds after which no further trial starts.
+        root, device, progress: As for :func:`train`.
+        start: Settings for the first trial. By default the model's, or with ``best=True`` its preset.
+        **given: ``model``, ``dataset``, ``best``, and any settings to hold fixed.
+
+    Returns:
+        The preset: ``settings`` to pass to :func:`train`, their ``val_mean``, and the number of ``trials``.
+
+    Example:
+        >>> from fmpgnn.experiments import train, tune
+        >>> preset = tune(dataset="demo", model="mlp", trials=2, runs=1, num_epochs=5, progress=False)
+        >>> len(train(runs=1, progress=False, **preset["settings"])["runs"])
+        1
+    """
+    optuna = require("optuna", "tune")
+    check_count("trials", trials)
+    check_count("runs", runs)
+    base = make_settings(**(start or {}) | given)
+    if data is None:
+        data = load_dataset(base.dataset or "", root, base.split)
+    space = {
+        name: values
+        for name, values in SPACES[base.model].items()
+        if not expand(name, values[0]).keys() & given
+    }
+    ladders = {name: _with_value(values, getattr(base, name, "start")) for name, values in space.items()}
+
+    def settings_of(params: dict[str, int]) -> Settings:
+        chosen = [expand(name, ladders[name][index]) for name, index in params.items()]
+        return dataclasses.replace(base, **{name: value for part in chosen for name, value in part.items()})
+
+    def objective(trial: Any) -> float:
+        for name, ladder in ladders.items():
+            if _is_ordered(ladder):
+                trial.suggest_int(name, 0, len(ladder) - 1)
+            else:
+                trial.suggest_categorical(name, range(len(ladder)))
+        settings = settings_of(trial.params)
+        trial.set_user_attr("settings", settings.to_json())
+        task, scores = make_task(data, settings, device), list[float]()
+
+        def consider(step: int, value: float) -> None:
+            trial.report(value, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        def report(epoch: int, value: float) -> None:
+            if not scores and epoch in _PRUNING_EPOCHS:
+                consider(_PRUNING_EPOCHS.index(epoch), value)
+
+        for run in range(runs):
+            if scores:
+                consider(len(_PRUNING_EPOCHS) + run, statistics.fmean(scores))
+            try:
+                scores.append(fit(task, settings, run, progress=False, report=report).val)
+            except RuntimeError as error:  # Diverged.
+                trial.set_user_attr("error", str(error))
+                raise optuna.TrialPruned from error
+        return statistics.fmean(scores)
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    identity = {"settings": base.to_json(), "space": ladders, "runs": runs, "data": data_digest(data)}
+    search = _open_study(optuna, study, f"{task_name(base)}_{data_digest(Data(), identity)[:12]}")
+    states = optuna.trial.TrialState
+    done = len(search.get_trials(states=(states.COMPLETE, states.PRUNED)))
+    # Seeded by the trials so far, or a resumed search would draw its first trials again.
+    search.sampler = optuna.samplers.TPESampler(seed=base.seed + done, n_startup_trials=min(10, trials // 4))
+    if done == 0:
+        search.enqueue_trial(
+            {name: ladder.index(getattr(base, name, "start")) for name, ladder in ladders.items()}
+        )
+    if done < trials:
+        search.optimize(objective, trials - done, timeout, show_progress_bar=progress)
+    finished = search.get_trials(states=(states.COMPLETE, states.PRUNED))
+    if all(trial.state != states.COMPLETE for trial in finished):
+        raise RuntimeError(f"no trial finished; the last ended with: {finished[-1].user_attrs.get('error')}")
+
+    plain = Settings(**MODEL_DEFAULTS[base.model]).to_json()
+    best = search.best_trial.user_attrs["settings"]
+    changed = {name: value for name, value in best.items() if value != plain[name] or name == "model"}
+    preset = {"format": PRESET_FORMAT, "settings": changed, "val_mean": search.best_value}
+    preset |= {"trials": len(finished), "runs": runs}
+    if output is not None:
+        write_json(Path(output), preset)
+    return preset
+
+
+def _is_ordered(values: list[Any]) -> bool:
+    return all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+
+
+def _with_value(values: tuple[Any, ...], value: Any) -> list[Any]:
+    ladder = list(values) if value in values else [value, *values]
+    return sorted(ladder) if _is_ordered(ladder) else ladder
+
+
+def _open_study(optuna: Any, path: str | os.PathLike | None, name: str) -> Any:
+    if path is not None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return optuna.create_study(
+        storage=None if path is None else f"sqlite:///{os.fspath(path)}",
+        study_name=name,
+        direction="maximize",
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+        load_if_exists=True,
+    )

@@ -1,0 +1,62 @@
+"""The cache on disk, in the folder that ``FMPGNN_CACHE`` names."""
+
+import hashlib
+import os
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of ``path`` only once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def digest(label: str, *arrays: np.ndarray) -> str:
+    """A name for this label and these contents."""
+    state = hashlib.sha256(label.encode())
+    for array in arrays:
+        state.update(f"{array.dtype}{array.shape}".encode())
+        state.update(np.ascontiguousarray(array).data)
+    return state.hexdigest()
+
+
+def load_or_compute(label: str, inputs: list[np.ndarray], compute: Callable[[], Arrays]) -> Arrays:
+    """``compute()``, read from the cache folder if there is one. The label should hold a format version."""
+    folder = os.environ.get("FMPGNN_CACHE")
+    if not folder:
+        return compute()
+    key = digest(label, *inputs)
+    path = Path(folder).expanduser() / f"{key}.npz"
+    # The archive checks each array's CRC. Whatever is wrong with a file, the cure is to compute it again.
+    with suppress(Exception), path.open("rb") as file, np.load(file) as archive:
+        arrays = dict(archive)
+        if arrays.pop("seal") == _seal(key, arrays):
+            return arrays
+    arrays = compute()
+    try:
+        with atomic_write(path) as file:
+            np.savez(file, allow_pickle=False, seal=_seal(key, arrays), **arrays)
+    except OSError as error:
+        warnings.warn(f"cannot write to FMPGNN_CACHE={folder}: {error}", stacklevel=2)
+    return arrays
+
+
+def _seal(key: str, arrays: Arrays) -> str:
+    # Catches a renamed file, and damage to the archive's directory, which has no CRC.
+    return f"{key} {sorted((name, array.shape) for name, array in arrays.items())}"

@@ -1,0 +1,123 @@
+"""The network of "A Fractional Graph Laplacian Approach to Oversmoothing"."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.validation import check_count, check_number
+from fmpgnn.models.dropout import dropout
+from fmpgnn.models.encoder import Encoder
+from fmpgnn.nn.flode_conv import FLodeConv
+
+
+class _ComplexLinear(torch.nn.Module):
+    """A complex linear map on real features in which real and imaginary parts alternate."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(out_channels, in_channels, 2))
+        self.bias = torch.nn.Parameter(torch.empty(out_channels, 2))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.weight.size(1) ** -0.5
+        for parameter in self.parameters():
+            torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, x: Tensor) -> Tensor:
+        real, imag = self.weight.unbind(-1)
+        rows = torch.stack([torch.stack([real, -imag], -1), torch.stack([imag, real], -1)], 1)
+        return F.linear(x, rows.flatten(2).flatten(0, 1), self.bias.flatten())
+
+
+class FLode(torch.nn.Module):
+    """Dropout → complex MLP → :class:`FLodeConv` → complex MLP → modulus.
+
+    The MLPs apply LeakyReLU to both parts. With a heat equation everything is real, and the logits keep
+    their sign.
+
+    Args:
+        in_channels: Input width, or -1 to take it from the first input.
+        hidden_channels: Width of the state and of the MLPs.
+        out_channels: Number of logits.
+        encoder_layers, decoder_layers: Depths of the two MLPs.
+        input_dropout: Dropout on the input.
+        decoder_dropout: Dropout before each later linear layer.
+        **kwargs: Options of :class:`FLodeConv`, such as ``steps``, ``solver``, ``flow`` and
+            ``bidirectional``, which gives the two edge directions separate weights.
+
+    Shapes:
+        ``x`` is ``[..., N, in_channels]``, dense or sparse. The output is ``[..., N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn.models import FLode
+        >>> model = FLode(16, 32, 3, steps=4, bidirectional=True)
+        >>> model(torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+        torch.Size([4, 3])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        encoder_layers: int = 1,
+        decoder_layers: int = 2,
+        input_dropout: float = 0.0,
+        decoder_dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        check_count("hidden_channels", hidden_channels)
+        check_count("out_channels", out_channels)
+        check_count("encoder_layers", encoder_layers)
+        check_count("decoder_layers", decoder_layers)
+        check_number("decoder_dropout", decoder_dropout, 0, 1)
+        if "readout" in kwargs:
+            raise ValueError("FLode has no readout option: its decoder takes the whole state")
+        self.out_channels, self.decoder_dropout = out_channels, decoder_dropout
+        self.conv = FLodeConv(hidden_channels, **kwargs)
+        linear = _ComplexLinear if self.conv.is_complex else torch.nn.Linear
+        # On a real input, a complex linear map is a real one of twice the width.
+        self.encoder = Encoder(
+            in_channels, hidden_channels * (2 if self.conv.is_complex else 1), input_dropout
+        )
+        self.encoder_tail = torch.nn.ModuleList(
+            linear(hidden_channels, hidden_channels) for _ in range(encoder_layers - 1)
+        )
+        widths = [hidden_channels] * (decoder_layers - 1) + [out_channels]
+        self.decoder = torch.nn.ModuleList(linear(hidden_channels, width) for width in widths)
+
+    @property
+    def in_channels(self) -> int:
+        return self.encoder.linear.in_channels
+
+    def reset_parameters(self) -> None:
+        """Start all learnable parameters afresh."""
+        modules: list[Any] = [self.encoder, *self.encoder_tail, self.conv, *self.decoder]
+        for module in modules:
+            module.reset_parameters()
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        x = self.encoder(x)
+        for layer in self.encoder_tail:
+            x = layer(self._drop(F.leaky_relu(x)))
+        if self.conv.is_complex:
+            x = torch.view_as_real(self.conv(_as_complex(x), edge_index, edge_weight)).flatten(-2).to(x.dtype)
+        else:
+            x = self.conv(x, edge_index, edge_weight)
+        for index, layer in enumerate(self.decoder):
+            x = layer(self._drop(F.leaky_relu(x) if index else x))
+        return _as_complex(x).abs().to(x.dtype) if self.conv.is_complex else x
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return dropout(x, self.decoder_dropout, self.training)
+
+
+def _as_complex(x: Tensor) -> Tensor:
+    return torch.view_as_complex(x.to(torch.promote_types(x.dtype, torch.float32)).unflatten(-1, (-1, 2)))

@@ -1,0 +1,238 @@
+"""Euler steps of the fractional heat and Schrödinger equations."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.signals import from_working, to_working, working_dtype
+from fmpgnn.graph.validation import check_count, check_number, check_option
+from fmpgnn.nn import mixing as mixings
+from fmpgnn.nn.base import SpectralLayer
+from fmpgnn.spectral import euler, powers
+from fmpgnn.spectral.chebyshev import MAX_ORDER
+from fmpgnn.spectral.limits import ALPHA_RANGE
+
+EQUATIONS = {"-schroedinger": -1j, "schroedinger": 1j, "-heat": -1.0, "heat": 1.0}
+READOUTS = ("auto", "complex", "real", "abs", "concat")
+
+
+class FLodeConv(SpectralLayer):
+    """The layer of "A Fractional Graph Laplacian Approach to Oversmoothing": ``steps`` times
+
+    ::
+
+        x ← x + c · h · S^α x W        S = D_in^-½ A D_out^-½ = U Σ Vᵀ,    S^α = U (Σ + shift)^α Vᵀ
+
+    over the non-zero singular values. Edges keep their direction. For the Schrödinger equations ``h`` and
+    ``W`` are complex, and ``step_size`` and ``weight`` hold their two parts on a last axis.
+
+    Args:
+        channels: The width, or -1 to take it from the first input.
+        steps: Number of Euler steps.
+        alpha: The exponent ``α``. It stays in [−2, 16], or in [0, 16] for the polynomial solver.
+        step_size: ``h``.
+        shift: Added to the non-zero singular values, which then stay above 1e-6.
+        equation: ``"-schroedinger"`` (c = −i), ``"schroedinger"`` (i), ``"-heat"`` (−1) or ``"heat"`` (1).
+        mixing: The form of ``W``: ``"diagonal"``, ``"symmetric"`` or ``"full"``.
+        solver: ``"svd"`` is exact. ``"polynomial"`` approximates, needs no factorisation, and has gradients
+            for ``edge_weight``.
+        rank: For ``"svd"``, keep each block's top singular values: a count, or a fraction as a float.
+        order: For ``"polynomial"``, the degree; 15 by default.
+        flow: ``"source_to_target"`` gathers over incoming edges, ``"target_to_source"`` over outgoing ones.
+        add_self_loops: Give a loop of weight 1 to nodes that lack one.
+        learn_alpha, learn_step_size, learn_shift: Which of the three numbers are learned.
+        share_weights: If false, ``weight``, ``alpha`` and ``step_size`` have a first axis of ``steps``.
+        normalize: Scale rows to unit length between one step and the next.
+        residual: If false, drop the ``x +``.
+        bidirectional: Add ``c · h · (Sᵀ)^α x W'``, with ``W'`` in ``reverse_weight``.
+        readout: ``"auto"`` keeps the input's dtype, so real input gets the real part. The others are
+            ``"complex"``, ``"real"``, ``"abs"`` and ``"concat"`` (both parts, twice as wide).
+        cached: Whether to keep the graph's operator for later calls. It is never stale.
+
+    Shapes:
+        ``x`` is ``[..., N, channels]``, real or complex; ``edge_index`` is ``[2, E]`` and ``edge_weight``
+        ``[E]``. The output is ``[..., N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn import FLodeConv
+        >>> x, edge_index = torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> FLodeConv(16, steps=3, alpha=0.5)(x, edge_index).shape
+        torch.Size([4, 16])
+    """
+
+    accepts_complex = True
+    alpha: Tensor
+    step_size: Tensor
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        steps: int = 1,
+        alpha: float = 1.0,
+        step_size: float = 1.0,
+        shift: float = 0.0,
+        equation: str = "-schroedinger",
+        mixing: str = "diagonal",
+        solver: str = "svd",
+        rank: float | None = None,
+        order: int | None = None,
+        flow: str = "source_to_target",
+        add_self_loops: bool = False,
+        learn_alpha: bool = True,
+        learn_step_size: bool = True,
+        learn_shift: bool = False,
+        share_weights: bool = True,
+        normalize: bool = False,
+        residual: bool = True,
+        bidirectional: bool = False,
+        readout: str = "auto",
+        cached: bool = True,
+    ) -> None:
+        check_option("flow", flow, powers.FLOWS)
+        super().__init__(channels, cached, flow)
+        check_count("steps", steps)
+        check_option("equation", equation, EQUATIONS)
+        check_option("mixing", mixing, ("diagonal", "symmetric", "full"))
+        check_option("readout", readout, READOUTS)
+        self.rank = _checked_rank(solver, rank, order)
+        check_number(f"alpha for solver={solver!r}", alpha, *ALPHA_RANGE[solver])
+        check_number("step_size", step_size)
+        check_number("shift", shift)
+
+        self.steps, self.equation, self.mixing, self.solver, self.readout = (
+            steps,
+            equation,
+            mixing,
+            solver,
+            readout,
+        )
+        self.add_self_loops, self.share_weights, self.bidirectional = (
+            add_self_loops,
+            share_weights,
+            bidirectional,
+        )
+        self.normalize, self.residual = normalize, residual
+        self.order = None if solver == "svd" else order or powers.DEFAULT_DEGREE
+        self._odd_transform = None if self.order is None else powers.odd_transform(self.order)
+        self.is_complex = isinstance(EQUATIONS[equation], complex)
+        self._step_axis = () if share_weights else (steps,)
+        self._part_axis = (2,) if self.is_complex else ()
+        self._matrix_dims = (len(self._step_axis), len(self._step_axis) + 1)
+        self._starts = (alpha, step_size, shift)
+
+        self._add_scalar("alpha", self._step_axis, learn_alpha)
+        self._add_scalar("step_size", self._step_axis + self._part_axis, learn_step_size)
+        self.shift = torch.nn.Parameter(torch.empty(())) if learn_shift else float(shift)
+        self._create_parameters()
+
+    def _add_scalar(self, name: str, shape: tuple[int, ...], learn: bool) -> None:
+        if learn:
+            self.register_parameter(name, torch.nn.Parameter(torch.empty(shape)))
+        else:
+            self.register_buffer(name, torch.empty(shape))
+
+    @property
+    def out_channels(self) -> int:
+        return (
+            2 * self.in_channels if self.readout == "concat" and self.in_channels != -1 else self.in_channels
+        )
+
+    weight = mixings.matrices("weight")
+    reverse_weight = mixings.matrices("reverse_weight")
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
+        shape = self._step_axis + (in_channels,) * (1 if self.mixing == "diagonal" else 2) + self._part_axis
+        names = ("weight", "reverse_weight") if self.bidirectional else ("weight",)
+        return {mixings.stored_name(name, self.mixing): shape for name in names}
+
+    def _width_in(self, mixing: Tensor) -> int:
+        return mixing.size(len(self._step_axis))
+
+    def _reset_mixing(self) -> None:
+        for name in self._shapes(self.in_channels):
+            std = 1.0 if self.mixing == "diagonal" else self.in_channels**-0.5
+            torch.nn.init.normal_(self.get_parameter(name), std=std)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Start all learnable parameters afresh."""
+        super().reset_parameters()
+        alpha, step_size, shift = self._starts
+        self.alpha.fill_(alpha)
+        (self.step_size.zero_()[..., 0] if self.is_complex else self.step_size).fill_(step_size)
+        if isinstance(self.shift, Tensor):
+            self.shift.fill_(shift)
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        x, graph = self._inputs(x, edge_index, edge_weight)
+        return self._filter(x, graph, lambda features: self._evolve(features, graph))
+
+    def _evolve(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        readout = self.readout if self.readout != "auto" else "complex" if x.is_complex() else "real"
+        state, dtype = to_working(x).resolve_conj(), working_dtype(x)
+        if self._odd_transform is not None:
+            nodes, transform = (table.like(state.real) for table in self._odd_transform)
+            scheme = self._scheme(self._gains(nodes) @ transform.T, readout)
+            matrix = graph.normalized(dtype, symmetric=False, self_loops=self.add_self_loops)
+            state = euler.step_on_nodes(state, scheme, partial(powers.polynomial_power, matrix))
+        else:
+            factors = powers.factorize(graph, self.add_self_loops, self.rank, dtype, use_disk=self.cached)
+            scheme = self._scheme(self._gains(factors.values), readout)
+            if self.steps == 1 or self.normalize:
+                state = euler.step_on_nodes(state, scheme, partial(euler.exact_power, factors))
+            else:
+                state = euler.step_in_singular_basis(state, scheme, factors)
+
+        if readout == "complex":
+            return from_working(state, torch.promote_types(dtype, torch.complex64))
+        if readout == "abs":
+            state = state.abs()
+        elif readout == "concat":
+            state = torch.cat([state.real, state.imag if state.is_complex() else torch.zeros_like(state)], -1)
+        return from_working(state, dtype if x.is_complex() else x.dtype)
+
+    def _gains(self, values: Tensor) -> Tensor:
+        return powers.gains(values, self.alpha.to(values.dtype), self.shift, self.solver)
+
+    def _scheme(self, power: Tensor, readout: str) -> euler.Scheme:
+        def number(parts: Tensor) -> Tensor:
+            parts = parts.to(power.dtype)
+            return torch.complex(*parts.unbind(-1)) if self.is_complex else parts
+
+        scale = number(self.step_size) * EQUATIONS[self.equation]
+        scale = scale.view(*self._step_axis, *[1] * (1 if self.mixing == "diagonal" else 2))
+        transposed = self.flow == "target_to_source"
+        weights = {transposed: number(self.weight) * scale}
+        if self.bidirectional:
+            weights[not transposed] = number(self.reverse_weight) * scale
+        if self.share_weights:
+            steps = [euler.Step(power, weights)] * self.steps
+        else:
+            steps = [euler.Step(power[t], {d: w[t] for d, w in weights.items()}) for t in range(self.steps)]
+        return euler.Scheme(steps, self.residual, self.normalize, real_result=readout == "real")
+
+    def __repr__(self) -> str:
+        options = f"steps={self.steps}, equation={self.equation!r}, solver={self.solver!r}"
+        return f"{type(self).__name__}({self.in_channels}, {options})"
+
+
+def _checked_rank(solver: str, rank: float | None, order: int | None) -> float | None:
+    check_option("solver", solver, ALPHA_RANGE)
+    if order is not None:
+        if solver == "svd":
+            raise ValueError(f"order={order} is a polynomial's degree; pass solver='polynomial' with it")
+        check_count("order", order)
+        check_number("order", order, 1, MAX_ORDER)
+    if rank is None:
+        return None
+    if solver == "polynomial":
+        raise ValueError(f"rank={rank} truncates the SVD; pass solver='svd' with it, or use order")
+    if isinstance(rank, float) and 0 < rank <= 1:
+        return float(rank)
+    check_count("rank (unless a fraction in (0, 1])", rank)
+    return int(rank)

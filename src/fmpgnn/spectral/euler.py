@@ -1,0 +1,107 @@
+"""Explicit Euler steps ``x ← x + Σ_d S_d^α x W_d``, where ``S_d`` is ``S`` or ``Sᵀ``.
+
+Step sizes and the equation's factor are folded into the ``W``, which are vectors (diagonal) or matrices.
+Signals have their nodes first, and stay real until a complex ``W`` meets them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fmpgnn.spectral.powers import on_parts
+
+if TYPE_CHECKING:
+    from fmpgnn.spectral.svd.factors import Factors
+
+
+class Step(NamedTuple):
+    power: Tensor  # The gains of the singular values, or the coefficients of their polynomial.
+    weights: dict[bool, Tensor]  # W for each direction; the key says whether S is transposed.
+
+
+class Scheme(NamedTuple):
+    steps: Sequence[Step]
+    residual: bool
+    normalize: bool
+    real_result: bool  # Only the real part is wanted, which halves the last products.
+
+
+def _mix(x: Tensor, weight: Tensor) -> Tensor:
+    if weight.dim() == 1:
+        return x * weight
+    if weight.is_complex() and not x.is_complex():
+        return torch.view_as_complex((x @ torch.view_as_real(weight).flatten(1)).unflatten(-1, (-1, 2)))
+    return x @ weight.to(x.dtype)
+
+
+def _scale_rows(x: Tensor, gains: Tensor) -> Tensor:
+    return on_parts(lambda parts: parts * gains.view(-1, *[1] * (parts.dim() - 1)), x)
+
+
+def _unit_rows(x: Tensor) -> Tensor:
+    parts = torch.view_as_real(x).flatten(-2) if x.is_complex() else x
+    squares = parts.square().sum(-1, keepdim=True)
+    return x * torch.where(squares > 0, squares, 1.0).rsqrt()
+
+
+def _real(x: Tensor) -> Tensor:
+    return x.real.contiguous()
+
+
+def _add(total: Tensor | None, term: Tensor) -> Tensor:
+    return term if total is None else total + term
+
+
+def step_on_nodes(x: Tensor, scheme: Scheme, power: Callable[[Tensor, Tensor, bool], Tensor]) -> Tensor:
+    """Take the steps one by one, with ``power(real signal, step.power, transposed)``."""
+    for index, step in enumerate(scheme.steps):
+        if index > 0 and scheme.normalize:
+            x = _unit_rows(x)
+        ends_real = scheme.real_result and index == len(scheme.steps) - 1
+        total = (x.real if ends_real else x) if scheme.residual else None
+        for transposed, weight in step.weights.items():
+
+            def apply(parts: Tensor, step: Step = step, transposed: bool = transposed) -> Tensor:
+                return power(parts, step.power, transposed)
+
+            # S and W commute, so the product with S goes to whichever side of W is real.
+            if ends_real and x.is_complex():
+                total = _add(total, apply(_real(_mix(x, weight))))
+            else:
+                total = _add(total, _mix(on_parts(apply, x), weight.real if ends_real else weight))
+        assert total is not None
+        x = total
+    return x
+
+
+def exact_power(factors: "Factors", x: Tensor, gains: Tensor, transposed: bool) -> Tensor:
+    left, right = (factors.right, factors.left) if transposed else (factors.left, factors.right)
+    return left @ _scale_rows(right.T @ x, gains)
+
+
+def step_in_singular_basis(x: Tensor, scheme: Scheme, factors: "Factors") -> Tensor:
+    """The same steps, without normalisation, at one small product each instead of two large ones.
+
+    The state is ``x + U·a + V·b``. ``S`` reads it through ``Vᵀ`` and adds to ``a``; ``Sᵀ`` reads it through
+    ``Uᵀ`` and adds to ``b``. Both readings follow from the additions and ``coupling = VᵀU``.
+    """
+    writes = {False: factors.left, True: factors.right}
+    coupling = factors.coupling()
+    couplings = {False: coupling, True: coupling.T}
+    directions = list(scheme.steps[0].weights)
+    readings = {d: on_parts(writes[not d].T.__matmul__, x) for d in directions}
+    sums: dict[bool, Tensor] = {}
+    for index, step in enumerate(scheme.steps):
+        changes = {d: _mix(_scale_rows(readings[d], step.power), step.weights[d]) for d in directions}
+        sums = {d: _add(sums.get(d), changes[d]) for d in directions} if scheme.residual else changes
+        if index < len(scheme.steps) - 1:
+            for d in directions:
+                seen = _add(changes.get(not d), on_parts(couplings[d].__matmul__, changes[d]))
+                readings[d] = readings[d] + seen if scheme.residual else seen
+    total = (x.real if scheme.real_result else x) if scheme.residual else None
+    for d in directions:
+        total = _add(total, on_parts(writes[d].__matmul__, _real(sums[d]) if scheme.real_result else sums[d]))
+    assert total is not None
+    return total

@@ -1,0 +1,10 @@
+"""The stated limits of the factorisations and of fractional powers."""
+
+# A dense float64 eigendecomposition of this side takes about 8 GiB.
+MAX_DENSE_SIDE = 16_000
+MAX_ITERATIVE_RANK = 1_000
+# Smaller singular values count as zero. Rounding in the Gram matrix, or in float32 weights, reaches 1e-7,
+# which a small exponent would blow up.
+SMALLEST_SINGULAR_VALUE = 1e-6
+# Powers of the smallest singular value stay far inside float32. No polynomial follows a negative power.
+ALPHA_RANGE = {"svd": (-2.0, 16.0), "polynomial": (0.0, 16.0)}

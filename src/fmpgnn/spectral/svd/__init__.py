@@ -1,0 +1,1 @@
+"""The singular value decomposition of a sparse matrix, block by block."""

@@ -117,3 +117,70 @@ def ode_block(layer, x, edge_index, weight=None, time=None):
     generator = torch.cat([top, top.new_zeros(1, x.numel() + 1)])
     flow = torch.linalg.matrix_exp(generator * (layer.time if time is None else time))
     return (flow @ torch.cat([x.flatten(), x.new_ones(1)]))[:-1].view_as(x)
+
+
+def shrink_conv(layer, x, edge_index, weight=None):
+    operators = band_operators(edge_index, len(x), weight, **frame_options(layer.framelets))
+    bands = operators @ (x.double() @ layer.weight.double().T) * layer.gain[:, None]
+    kept = bands.abs() > layer.threshold
+    shrunk = kept * (bands - layer.threshold * bands.sign() if layer.mode == "soft" else bands)
+    return operators[0] @ bands[0] + (operators[1:] @ shrunk[1:]).sum(0) + layer.bias
+
+
+def energy(x, edge_index, weight=None, *, directed=False, self_loops=None):
+    loops = not directed if self_loops is None else self_loops
+    s = normalized(edge_index, len(x), weight, symmetric=not directed, self_loops=loops)
+    x = x.to(torch.complex128)
+    return torch.trace(x.conj().T @ (x - s.to(x) @ x)).real / (2 if directed else 1)
+
+
+def fractional_power(s, alpha, shift=0.0, rank=None):
+    u, sigma, vh = torch.linalg.svd(s)
+    kept = sigma > 1e-9
+    if rank is not None:
+        kept &= sigma >= sigma[rank - 1] - 1e-9
+    return u[:, kept] * (sigma[kept] + shift) ** alpha @ vh[kept]
+
+
+def polynomial_power(s, alpha, shift, degree):
+    """The odd Chebyshev projection by the midpoint rule, in powers of ``s sᵀ``."""
+    angles = (torch.arange(256).to(s) + 0.5) * math.pi / 512
+    double = 4 * s @ s.T - 2 * torch.eye(len(s)).to(s)
+    total, previous, current = 0, s, s
+    for k in range(1, degree + 1, 2):
+        total = total + 2 * ((angles.cos() + shift) ** alpha * (k * angles).cos()).mean() * current
+        previous, current = current, double @ current - previous
+    return total
+
+
+def flode_conv(layer, x, edge_index, weight=None):
+    def at_step(parameter, step, is_complex="schroedinger" in layer.equation):
+        value = (parameter if layer.share_weights else parameter[step]).double()
+        return value[..., 0] + 1j * value[..., 1] if is_complex else value
+
+    edges = edge_index.flip(0) if layer.flow == "target_to_source" else edge_index
+    s = normalized(edges, len(x), weight, symmetric=False, self_loops=layer.add_self_loops)
+    c = {"-schroedinger": -1j, "schroedinger": 1j, "-heat": -1, "heat": 1}[layer.equation]
+    state = x.to(torch.complex128)
+    for step in range(layer.steps):
+        if step and layer.normalize:
+            norms = state.norm(dim=1, keepdim=True)
+            state = state / torch.where(norms > 0, norms, 1)
+        alpha = at_step(layer.alpha, step, False)
+        if layer.solver == "svd":
+            power = fractional_power(s, alpha, layer.shift, layer.rank).to(state)
+        else:
+            power = polynomial_power(s, alpha, layer.shift, layer.order).to(state)
+        pairs = [(power, layer.weight)] + ([(power.T, layer.reverse_weight)] if layer.bidirectional else [])
+        change = 0
+        for matrix, parameter in pairs:
+            w = at_step(parameter, step).to(state)
+            change = change + matrix @ state @ (w.diag() if w.dim() == 1 else w)
+        state = state * layer.residual + c * at_step(layer.step_size, step) * change
+    return {
+        "auto": state if x.is_complex() else state.real,
+        "complex": state,
+        "real": state.real,
+        "abs": state.abs(),
+        "concat": torch.cat([state.real, state.imag], -1),
+    }[layer.readout]

@@ -6,6 +6,8 @@ from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.nn.flode_conv import FLodeConv
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_conv import FramletConv
+from fmpgnn.nn.framelet_pool import framelet_pool
+from fmpgnn.nn.framelet_shrink_conv import FrameletShrinkConv
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.energy import dirichlet_energy
 from fmpgnn.spectral.framelets import Framelets
@@ -18,11 +20,13 @@ __all__ = [
     "FMPODEBlock",
     "FilterBank",
     "FrameletConv",
+    "FrameletShrinkConv",
     "Framelets",
     "FramletConv",
     "PreparedGraph",
     "clear_cache",
     "dirichlet_energy",
     "fractional_laplacian",
+    "framelet_pool",
     "prepare",
 ]

@@ -1,5 +1,6 @@
 """One training run with early stopping. Test labels are never read here."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ class Fit(NamedTuple):
     model: torch.nn.Module
     logits: Tensor
     val: float
+    crossed_val: float  # Only when reporting.
     epoch: int
 
 
@@ -37,11 +39,47 @@ def score(logits: Tensor, y: Tensor, metric: str) -> float:
     return 50 * doubled / (len(positives) * len(negatives))
 
 
+def _inconsistency(logits: Tensor, clean: Tensor) -> Tensor:
+    """How far the training pass is from a sharpened copy of the last validation pass. It needs no labels."""
+    return (logits.softmax(1) - (2 * clean).softmax(1)).square().sum(1).mean()
+
+
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield
+
+
+class _Selection:
+    """Follows the validation scores, with the loss to break ties."""
+
+    def __init__(self, y: Tensor, metric: str, crossed: bool) -> None:
+        self.y, self.metric = y, metric
+        self.best = (-math.inf, 0.0)
+        # Alternate nodes in order of class, so that the halves are alike.
+        order = y.argsort(stable=True)
+        self.halves = [order[0::2], order[1::2]] if crossed else []
+        self.half_best, self.other_half = [self.best] * 2, [0.0] * 2
+
+    def _quality(self, logits: Tensor, y: Tensor) -> tuple[float, float]:
+        return score(logits, y, self.metric), -float(F.cross_entropy(logits, y))
+
+    def improves(self, logits: Tensor) -> bool:
+        qualities = [self._quality(logits[half], self.y[half]) for half in self.halves]
+        for index, quality in enumerate(qualities):
+            if quality > self.half_best[index]:
+                self.half_best[index], self.other_half[index] = quality, qualities[1 - index][0]
+        previous, self.best = self.best, max(self.best, self._quality(logits, self.y))
+        return self.best > previous
+
+    @property
+    def crossed(self) -> float:
+        """Each half's score at the other half's best epoch.
+
+        The best score itself flatters settings that make training noisy, so a search must not compare it.
+        """
+        return sum(self.other_half) / 2
 
 
 def fit(
@@ -52,12 +90,12 @@ def fit(
     progress: bool,
     report: Callable[[int, float], None] | None = None,
 ) -> Fit:
-    """Train on the split of run number ``run``. ``report`` gets each epoch and the best score so far."""
+    """Train on the split of run number ``run``. ``report`` gets each epoch and the crossed score so far."""
     train_nodes, val_nodes, _ = task.splits[run % len(task.splits)]
-    train_y, val_y = task.y[train_nodes], task.y[val_nodes]
-    # Without dropout the training pass gives the validation logits too.
-    has_dropout = settings.input_dropout > 0 or settings.decoder_dropout > 0
-    best, best_epoch, best_logits, best_state = (-math.inf, 0.0), 0, None, {}
+    selection = _Selection(task.y[val_nodes], settings.metric, crossed=report is not None)
+    # Otherwise the training pass gives the validation logits too.
+    needs_pass = settings.input_dropout > 0 or settings.decoder_dropout > 0 or settings.averaging > 0
+    best_epoch, best_logits, best_state = 0, None, {}
     label = f"{settings.model} run {run + 1}"
     epochs = tqdm(
         range(settings.num_epochs + 1), label, total=settings.num_epochs, leave=False, disable=not progress
@@ -65,33 +103,34 @@ def fit(
     with _seeded(settings.seed + run, task.x.device), epochs:
         model = build_model(settings, task.x.size(1), task.num_classes).to(task.x.device)
         optimizer = build_optimizer(settings, model)
+        scored = copy.deepcopy(model) if settings.averaging else model
+        pairs = list(zip(scored.parameters(), model.parameters(), strict=True)) if settings.averaging else []
         for epoch in epochs:  # The model has had `epoch` updates.
             logits = model.train()(task.x, task.graph)
-            loss = F.cross_entropy(logits[train_nodes], train_y)
+            loss = F.cross_entropy(logits[train_nodes], task.y[train_nodes])
             if not loss.isfinite():
                 break
             if epoch % settings.eval_every == 0 or epoch == settings.num_epochs:
                 with torch.no_grad():
-                    clean = model.eval()(task.x, task.graph) if has_dropout else logits.detach()
-                    val_logits = clean[val_nodes]
-                    quality = (
-                        score(val_logits, val_y, settings.metric),
-                        -float(F.cross_entropy(val_logits, val_y)),
-                    )
-                if quality > best:
-                    best, best_epoch, best_logits = quality, epoch, clean
-                    best_state = {name: value.clone() for name, value in model.state_dict().items()}
-                    epochs.set_postfix_str(f"validation {best[0]:.1f}", refresh=False)
+                    clean = scored.eval()(task.x, task.graph) if needs_pass else logits.detach()
+                if selection.improves(clean[val_nodes]):
+                    best_epoch, best_logits = epoch, clean
+                    best_state = {name: value.clone() for name, value in scored.state_dict().items()}
+                    epochs.set_postfix_str(f"validation {selection.best[0]:.1f}", refresh=False)
             if report is not None:
-                report(epoch, best[0])
+                report(epoch, selection.crossed)
             if epoch - best_epoch >= settings.patience or epoch == settings.num_epochs:
                 break
+            if settings.consistency:
+                loss = loss + settings.consistency * _inconsistency(logits, clean)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+            for average, parameter in pairs:
+                average.data.lerp_(parameter.data, max(1 - settings.averaging, 1 / (epoch + 1)))
     if best_logits is None or (best_epoch == 0 and not loss.isfinite()):
         raise RuntimeError(
             "the loss is not finite; normalise the features, or lower the depth or learning rate"
         )
     model.load_state_dict(best_state)
-    return Fit(model.eval(), best_logits, best[0], best_epoch)
+    return Fit(model.eval(), best_logits, selection.best[0], selection.crossed, best_epoch)

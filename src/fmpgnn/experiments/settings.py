@@ -108,6 +108,8 @@ class Settings:
     weight_decay: float = _setting(5e-4, "weight decay")
     filter_rate: float = _setting(1.0, "learning rate of the spectral layers, as a multiple of the rest's")
     filter_decay: float = _setting(1.0, "their weight decay, as a multiple of the rest's")
+    averaging: float = _setting(0.0, "score a moving average of the weights, with this decay an epoch")
+    consistency: float = _setting(0.0, "weight of a loss that pulls all nodes to their sharpened, dropout-free output")
     num_epochs: int = _setting(1000, "most epochs")
     patience: int = _setting(100, "stop after this many epochs without a better validation score")
     eval_every: int = _setting(1, "epochs between validations")
@@ -118,9 +120,9 @@ class Settings:
                 check_option(field.name, getattr(self, field.name), field.metadata["choices"])
         for name in ("hidden_channels", "num_layers", "num_epochs", "patience", "eval_every"):
             check_count(name, getattr(self, name))
-        for name in ("self_loops", "weight_decay", "filter_rate", "filter_decay"):
+        for name in ("self_loops", "weight_decay", "filter_rate", "filter_decay", "consistency"):
             check_number(name, getattr(self, name), low=0)
-        for name in ("input_dropout", "decoder_dropout", "sparsity"):
+        for name in ("input_dropout", "decoder_dropout", "sparsity", "averaging"):
             check_number(name, getattr(self, name), 0, 1)
         check_count("seed", self.seed, minimum=0)
         check_number("norm_dim", self.norm_dim, -2, 1)

@@ -12,6 +12,8 @@ _FEATURES: dict[str, dict[str, Any]] = {
 _BOTH = (False, True)
 _COMMON: dict[str, tuple[Any, ...]] = {
     "features": tuple(_FEATURES),
+    "averaging": (0.0, 0.9),
+    "consistency": (0.0, 0.1, 0.3, 1.0, 2.0),
     "hidden_channels": (32, 64, 128),
     "learning_rate": (0.002, 0.005, 0.01, 0.02, 0.04),
     "weight_decay": (0.0, 1e-5, 5e-5, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 1e-2, 2e-2, 5e-2),

@@ -99,7 +99,7 @@ def tune(
             if scores:
                 consider(len(_PRUNING_EPOCHS) + run, statistics.fmean(scores))
             try:
-                scores.append(fit(task, settings, run, progress=False, report=report).val)
+                scores.append(fit(task, settings, run, progress=False, report=report).crossed_val)
             except RuntimeError as error:  # Diverged.
                 trial.set_user_attr("error", str(error))
                 raise optuna.TrialPruned from error

@@ -21,7 +21,7 @@ class DenseMatrix:
     def T(self) -> "DenseMatrix":
         return DenseMatrix(self.entries.T)
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def matmul(self, x: Tensor) -> Tensor:
         if is_traced() or not _suits_onednn(self.entries, x):
             return self.entries @ x
         return _Product.apply(self.entries, x)
@@ -49,4 +49,4 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, DenseMatrix(ctx.entries.T) @ grad
+        return None, DenseMatrix(ctx.entries.T).matmul(grad)

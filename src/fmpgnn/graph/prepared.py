@@ -40,7 +40,7 @@ class PreparedGraph:
         self.edge_mask: Tensor | None = None
         # False when weights or a mask belong to one call, and so nothing built on them may be kept.
         self.is_fixed = True
-        self._adjacencies: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, Any] = {}
         self._operators: dict[Hashable, Any] = {}
 
     def variant(
@@ -48,16 +48,19 @@ class PreparedGraph:
     ) -> "PreparedGraph":
         """The same edges, and the sorting already done on them, under other weights."""
         graph = PreparedGraph(self.edge_index, self.num_nodes, edge_weight)
-        graph.edge_mask, graph.is_fixed, graph._adjacencies = mask, fixed, self._adjacencies
+        graph.edge_mask, graph.is_fixed, graph._shared = mask, fixed, self._shared
         return graph
 
     def operator(self, key: Hashable, build: Callable[[], T]) -> T:
         """``build()``, kept under ``key`` if the weights are fixed."""
         return remember(self._operators, key, build) if self.is_fixed else build()
 
+    def shared(self, key: Hashable, build: Callable[[], T]) -> T:
+        """``build()``, which must not depend on the weights, kept under ``key`` for all variants."""
+        return remember(self._shared, key, build)
+
     def adjacency(self, *, symmetric: bool, self_loops: bool) -> Adjacency:
-        return remember(
-            self._adjacencies,
+        return self.shared(
             (symmetric, self_loops),
             lambda: Adjacency(self.edge_index, self.num_nodes, symmetric=symmetric, self_loops=self_loops),
         )

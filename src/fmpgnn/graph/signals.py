@@ -11,6 +11,8 @@ def working_dtype(x: Tensor) -> torch.dtype:
 
 def to_working(x: Tensor, first: int = 0) -> Tensor:
     """``x`` with its nodes on axis ``first``, contiguous, and in at least single precision."""
+    if x.layout != torch.strided:
+        x = x.to_dense()
     if x.dim() > first + 2:
         x = x.movedim(-2, first)
     return x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()

@@ -62,10 +62,11 @@ class SparseMatrix:
     def with_values(self, values: Tensor, values_t: Tensor) -> "SparseMatrix":
         return SparseMatrix(values, values_t, *self.indices)
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def matmul(self, x: Tensor) -> Tensor:
         """Multiply along the first axis of ``x``, which may have any number of further axes."""
+        # A method, because Dynamo cannot trace the @ operator of a class.
         if x.dim() != 2:
-            return (self @ as_columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
+            return self.matmul(as_columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
         if not _is_recorded(self.values, x):
             return kernels.product(self.indices[0], self.indices[1], self.values, x)
         return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
@@ -122,7 +123,7 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple:
         x, *parts = ctx.saved_tensors
         matrix = SparseMatrix(*parts)
-        grad_x = matrix.T @ grad if ctx.needs_input_grad[0] else None
+        grad_x = matrix.T.matmul(grad) if ctx.needs_input_grad[0] else None
         grad_values = matrix.sample(grad, x) if ctx.needs_input_grad[1] else None
         return grad_x, grad_values, None, None, None, None, None
 
@@ -130,7 +131,7 @@ class _Product(torch.autograd.Function):
     def vmap(info: Any, in_dims: tuple, x: Tensor, *matrix: Tensor) -> tuple[Tensor, int]:
         if in_dims[1] is not None:
             return _map_by_loop(_Product.apply, info.batch_size, in_dims, (x, *matrix))
-        return SparseMatrix(*matrix) @ x.movedim(in_dims[0], 1), 1
+        return SparseMatrix(*matrix).matmul(x.movedim(in_dims[0], 1)), 1
 
 
 class _SampledProduct(torch.autograd.Function):
@@ -150,7 +151,7 @@ class _SampledProduct(torch.autograd.Function):
         left, right, *indices = ctx.saved_tensors
         # Only second derivatives come here. `grad` is not symmetric even where the matrix is.
         matrix = SparseMatrix(grad, grad[indices[1].argsort(stable=True)], *indices)
-        return matrix @ right, matrix.T @ left, None, None, None, None
+        return matrix.matmul(right), matrix.T.matmul(left), None, None, None, None
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple, *args: Tensor) -> tuple[Tensor, int]:

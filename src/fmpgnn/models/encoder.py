@@ -55,5 +55,5 @@ class Encoder(torch.nn.Module):
             merged = merged.new_zeros(layout.col.shape).index_add(0, slot, merged)
         matrix = layout.matrix(dropout(merged, self.dropout, self.training))
         with without_autocast(x):
-            out = matrix @ self.linear.weight.T.to(dtype)
+            out = matrix.matmul(self.linear.weight.T.to(dtype))
         return (out if self.linear.bias is None else out + self.linear.bias).to(x.dtype)

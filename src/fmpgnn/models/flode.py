@@ -120,4 +120,6 @@ class FLode(torch.nn.Module):
 
 
 def _as_complex(x: Tensor) -> Tensor:
-    return torch.view_as_complex(x.to(torch.promote_types(x.dtype, torch.float32)).unflatten(-1, (-1, 2)))
+    parts = x.to(torch.promote_types(x.dtype, torch.float32)).unflatten(-1, (-1, 2))
+    # Dynamo fails to rebuild a complex view that crosses a graph break.
+    return torch.complex(*parts.unbind(-1)) if torch.compiler.is_compiling() else torch.view_as_complex(parts)

@@ -20,16 +20,31 @@ class SpectralLayer(MessagePassing):
     """A layer whose one ``propagate`` call applies a whole multi-hop filter.
 
     Subclasses name their parameters' shapes in :meth:`_shapes`, call :meth:`_create_parameters`, and
-    implement ``reset_parameters``.
+    initialise them in :meth:`_reset_mixing`.
     """
 
     accepts_complex = False
 
-    def __init__(self, in_channels: int, cached: bool, flow: str = "source_to_target") -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int | None, cached: bool, flow: str = "source_to_target"
+    ) -> None:
         super().__init__(aggr=None, flow=flow)
         if in_channels != -1:
             check_count("in_channels (or -1 to infer it)", in_channels)
-        self.in_channels, self.cached = in_channels, cached
+        if out_channels is not None:
+            check_count("out_channels", out_channels)
+        self.in_channels, self._out_channels, self.cached = in_channels, out_channels, cached
+
+    @property
+    def out_channels(self) -> int:
+        return self._out_channels or self.in_channels
+
+    def _describe(self) -> str:
+        """What ``repr`` shows after the input width."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self._describe()})"
 
     def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
         """The parameters that depend on the input's width, the mixing first; ``None`` for an absent one."""

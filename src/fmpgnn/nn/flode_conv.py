@@ -94,7 +94,7 @@ class FLodeConv(SpectralLayer):
         cached: bool = True,
     ) -> None:
         check_option("flow", flow, powers.FLOWS)
-        super().__init__(channels, cached, flow)
+        super().__init__(channels, None, cached, flow)
         check_count("steps", steps)
         check_option("equation", equation, EQUATIONS)
         check_option("mixing", mixing, ("diagonal", "symmetric", "full"))
@@ -216,9 +216,8 @@ class FLodeConv(SpectralLayer):
             steps = [euler.Step(power[t], {d: w[t] for d, w in weights.items()}) for t in range(self.steps)]
         return euler.Scheme(steps, self.residual, self.normalize, real_result=readout == "real")
 
-    def __repr__(self) -> str:
-        options = f"steps={self.steps}, equation={self.equation!r}, solver={self.solver!r}"
-        return f"{type(self).__name__}({self.in_channels}, {options})"
+    def _describe(self) -> str:
+        return f"steps={self.steps}, equation={self.equation!r}, solver={self.solver!r}"
 
 
 def _checked_rank(solver: str, rank: float | None, order: int | None) -> float | None:

@@ -85,7 +85,7 @@ class FMPODEBlock(FrameletLayer):
         adjoint: bool = False,
         cached: bool = True,
     ) -> None:
-        super().__init__(channels, Frame(bank, levels, dilation, tol, order), mixing, cached)
+        super().__init__(channels, None, Frame(bank, levels, dilation, tol, order), mixing, cached)
         check_number("time", time, low=0)
         check_option("method", method, ("exact", *ADAPTIVE_METHODS, *FIXED_STEPS))
         if init is not None:
@@ -110,10 +110,6 @@ class FMPODEBlock(FrameletLayer):
             None if method == "exact" else Solver(self._flow, method, rtol, atol, step_size, adjoint)
         )
         self._create_parameters()
-
-    @property
-    def out_channels(self) -> int:
-        return self.in_channels
 
     def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
         return self._theta_shape(in_channels, in_channels) | {"beta": (in_channels,) if self.source else None}
@@ -192,8 +188,8 @@ class FMPODEBlock(FrameletLayer):
             )
         return states
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.frame.describe()}, method={self.method!r})"
+    def _describe(self) -> str:
+        return f"{self.frame.describe()}, method={self.method!r}"
 
 
 def _heat_rate(frame: Frame) -> float:

@@ -14,8 +14,10 @@ class FrameletLayer(SpectralLayer):
     theta = mixings.matrices("theta")
     _matrix_dims = (1, 2)
 
-    def __init__(self, in_channels: int, frame: Frame, mixing: str, cached: bool) -> None:
-        super().__init__(in_channels, cached)
+    def __init__(
+        self, in_channels: int, out_channels: int | None, frame: Frame, mixing: str, cached: bool
+    ) -> None:
+        super().__init__(in_channels, out_channels, cached)
         check_option("mixing", mixing, mixings.FRAMELET_MIXINGS)
         self.frame, self.mixing = frame, mixing
 

@@ -10,7 +10,6 @@ from torch_geometric.nn.resolver import activation_resolver
 
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.signals import from_working, to_working
-from fmpgnn.graph.validation import check_count
 from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
@@ -71,18 +70,12 @@ class FramletConv(FrameletLayer):
         bias: bool = True,
         cached: bool = True,
     ) -> None:
-        super().__init__(in_channels, Frame(bank, levels, dilation, tol, order), mixing, cached)
-        if out_channels is not None:
-            check_count("out_channels", out_channels)
-        self._out_channels, self.residual, self._has_bias = out_channels, residual, bias
+        super().__init__(in_channels, out_channels, Frame(bank, levels, dilation, tol, order), mixing, cached)
+        self.residual, self._has_bias = residual, bias
         self._table = self.frame.fit_passes()
         self._create_parameters()
         # Set last, so that a module which the caller has initialised stays as it is.
         self.act = _activation(act)
-
-    @property
-    def out_channels(self) -> int:
-        return self._out_channels or self.in_channels
 
     @property
     def order(self) -> int:
@@ -130,8 +123,8 @@ class FramletConv(FrameletLayer):
             out = out + (x if self.skip is None else F.linear(x, self.skip.to(x.dtype)))
         return out
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self.frame.describe()})"
+    def _describe(self) -> str:
+        return f"{self.out_channels}, {self.frame.describe()}"
 
 
 def _activation(act: str | Callable[[Tensor], Tensor] | None) -> Callable[[Tensor], Tensor] | None:

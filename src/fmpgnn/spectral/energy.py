@@ -71,7 +71,7 @@ def dirichlet_energy(
         energy = _sum_over_edges(x.detach(), squares.detach(), edges)
         if is_traced() or (torch.is_grad_enabled() and (x.requires_grad or not graph.is_fixed)):
             # The trace has the same derivatives as the sum over edges, at the cost of one sparse product.
-            trace = squares - (x * (graph.normalized(x.dtype, **form) @ x)).sum(-1)
+            trace = squares - (x * (graph.normalized(x.dtype, **form).matmul(x))).sum(-1)
             energy = energy + (trace - trace.detach())
     totals = sum_by_graph(torch.stack([energy / 2 if directed else energy, squares], dim=1), batch)
     energy, squares = totals.movedim(0, -1).unbind(0)

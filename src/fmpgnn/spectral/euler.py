@@ -78,7 +78,7 @@ def step_on_nodes(x: Tensor, scheme: Scheme, power: Callable[[Tensor, Tensor, bo
 
 def exact_power(factors: "Factors", x: Tensor, gains: Tensor, transposed: bool) -> Tensor:
     left, right = (factors.right, factors.left) if transposed else (factors.left, factors.right)
-    return left @ _scale_rows(right.T @ x, gains)
+    return left.matmul(_scale_rows(right.T.matmul(x), gains))
 
 
 def step_in_singular_basis(x: Tensor, scheme: Scheme, factors: "Factors") -> Tensor:
@@ -91,17 +91,17 @@ def step_in_singular_basis(x: Tensor, scheme: Scheme, factors: "Factors") -> Ten
     coupling = factors.coupling()
     couplings = {False: coupling, True: coupling.T}
     directions = list(scheme.steps[0].weights)
-    readings = {d: on_parts(writes[not d].T.__matmul__, x) for d in directions}
+    readings = {d: on_parts(writes[not d].T.matmul, x) for d in directions}
     sums: dict[bool, Tensor] = {}
     for index, step in enumerate(scheme.steps):
         changes = {d: _mix(_scale_rows(readings[d], step.power), step.weights[d]) for d in directions}
         sums = {d: _add(sums.get(d), changes[d]) for d in directions} if scheme.residual else changes
         if index < len(scheme.steps) - 1:
             for d in directions:
-                seen = _add(changes.get(not d), on_parts(couplings[d].__matmul__, changes[d]))
+                seen = _add(changes.get(not d), on_parts(couplings[d].matmul, changes[d]))
                 readings[d] = readings[d] + seen if scheme.residual else seen
     total = (x.real if scheme.real_result else x) if scheme.residual else None
     for d in directions:
-        total = _add(total, on_parts(writes[d].__matmul__, _real(sums[d]) if scheme.real_result else sums[d]))
+        total = _add(total, on_parts(writes[d].matmul, _real(sums[d]) if scheme.real_result else sums[d]))
     assert total is not None
     return total

@@ -55,7 +55,7 @@ class LinearFlow:
 
     def __init__(self, frame: Frame, substeps: int | None) -> None:
         self.frame, self.substeps = frame, substeps
-        self.least_order = len(frame.fit_passes().values) - 1
+        self.least_order = len(frame.fit_passes(tighten=_MARGIN).values) - 1
         self._probes = _samples(frame, max(32, _nodes_for(self.least_order))).passes
         self._fixed_samples = None if frame.order is None else _samples(frame, _nodes_for(frame.order))
 
@@ -117,7 +117,7 @@ class LinearFlow:
         if self._fixed_samples is not None:
             return _interpolate(self._fixed_samples, theta, beta, span)[: self.least_order + 1]
         target = self.frame.tol / (_MARGIN * steps)
-        order = math.ceil(max(self.least_order, 2) * (1 + 0.75 * math.sqrt(min(span, 16))))
+        order = math.ceil(max(self.least_order, 2) * (1 + 0.5 * math.sqrt(min(span, 16))))
         while True:
             order = min(order, MAX_ORDER)
             coefficients = _interpolate(_samples(self.frame, _nodes_for(order)), theta, beta, span)

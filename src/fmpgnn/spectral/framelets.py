@@ -117,7 +117,7 @@ class Framelets:
 
         def decompose() -> tuple[Tensor, Tensor]:
             identity = torch.eye(graph.num_nodes, dtype=torch.float64, device=graph.edge_index.device)
-            values, vectors = torch.linalg.eigh(identity - graph.normalized(torch.float64) @ identity)
+            values, vectors = torch.linalg.eigh(identity - graph.normalized(torch.float64).matmul(identity))
             return values.clamp(0, 2), vectors.to(dtype)
 
         values, vectors = graph.operator(("eigh", dtype), decompose)

@@ -114,6 +114,6 @@ def fractional_laplacian(
     factors = factorize(graph, add_self_loops, None, dtype, use_disk=True)
     alpha = torch.as_tensor(alpha, dtype=dtype, device=factors.values.device).reshape(())
     with without_autocast(alpha):
-        scaled_left = factors.left @ gains(factors.values, alpha, 0.0, "svd").diag()
-        transpose = factors.right @ scaled_left.T
+        scaled_left = factors.left.matmul(gains(factors.values, alpha, 0.0, "svd").diag())
+        transpose = factors.right.matmul(scaled_left.T)
     return transpose if flow == "target_to_source" else transpose.T.contiguous()

@@ -73,7 +73,7 @@ def _basis(matrix: SparseMatrix, current: Tensor, previous: Tensor | None = None
     transpose = matrix.T
     while True:
         yield current
-        following = matrix @ current
+        following = matrix.matmul(current)
         previous, current = current, following if previous is None else _twice_minus(following, previous)
         matrix, transpose = transpose, matrix
 
@@ -85,7 +85,7 @@ def _clenshaw(matrix: SparseMatrix, x: Tensor, terms: Terms, mix: Mix) -> Iterat
     previous, current = None, _add_term(None, x, terms[-1], mix)
     yield current
     for degree in range(len(terms) - 2, -1, -1):
-        following = factors[degree % 2] @ current
+        following = factors[degree % 2].matmul(current)
         if degree > 0:
             following = _twice_minus(following, previous)
         elif previous is not None:

@@ -84,14 +84,16 @@ class Solver:
             settings["adjoint_params"] = [theta, values] if inflow is None else [theta, values, inflow]
         integrate = torchdiffeq.odeint_adjoint if self.adjoint else torchdiffeq.odeint
         try:
-            return integrate(
+            states = integrate(
                 derivative, x, torch.tensor(times, dtype=torch.float64, device=x.device), **settings
-            )[-1]
+            )
         except AssertionError as error:
             raise RuntimeError(
                 f"the ODE overflowed or passed its step limit under method={self.method!r} "
                 f"({str(error).partition(':')[0]}); check x for NaN, shorten time, or loosen rtol and atol"
             ) from None
+        # A copy, since the adjoint needs the states and the caller may edit the result in place.
+        return states[-1].clone()
 
     def _options(self, size: float, duration: float) -> tuple[dict[str, Any], float]:
         """torchdiffeq's options and the longest step, on the interval [0, 1]."""

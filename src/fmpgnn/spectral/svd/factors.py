@@ -25,11 +25,11 @@ class BlockMatrix:
     def T(self) -> "BlockMatrix":
         return BlockMatrix([(j, i, block.T) for i, j, block in self.blocks], self.widths, self.heights)
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def matmul(self, x: Tensor) -> Tensor:
         parts = x.split(self.widths)
         sums: dict[int, Tensor] = {}
         for i, j, block in self.blocks:
-            product = block @ parts[j]
+            product = block.matmul(parts[j])
             sums[i] = sums[i] + product if i in sums else product
         rows = [sums[i] if i in sums else x.new_zeros(size, x.size(1)) for i, size in enumerate(self.heights)]
         return torch.cat(rows)
@@ -45,10 +45,10 @@ class Chain:
     def T(self) -> "Chain":
         return Chain(*[matrix.T for matrix in self.matrices[::-1]])
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def matmul(self, x: Tensor) -> Tensor:
         columns = as_columns(x)
         for matrix in self.matrices[::-1]:
-            columns = matrix @ columns
+            columns = matrix.matmul(columns)
         return columns.view(columns.size(0), *x.shape[1:])
 
 
@@ -124,5 +124,5 @@ def _inner_products(right: Piece, overlap: sp.coo_array, left: Piece) -> Piece:
     rows = np.unique(overlap.row)
     right, left = right[rows], overlap.tocsr()[rows].astype(left.dtype) @ left
     if isinstance(right, np.ndarray) and isinstance(left, np.ndarray):
-        return (DenseMatrix(torch.from_numpy(right).T) @ torch.from_numpy(left)).numpy()
+        return DenseMatrix(torch.from_numpy(right).T).matmul(torch.from_numpy(left)).numpy()
     return sp.csr_array(right).T @ sp.csr_array(left)

@@ -1,0 +1,101 @@
+"""Framelet convolution that denoises by shrinking the high passes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import inits
+
+from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.signals import from_working, to_working
+from fmpgnn.graph.validation import check_count, check_number, check_option
+from fmpgnn.nn.base import SpectralLayer
+from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.framelets import Framelets
+
+
+class FrameletShrinkConv(SpectralLayer):
+    """The layer of "How Framelets Enhance Graph Neural Networks" (Zheng et al., 2021).
+
+    ::
+
+        X' = synthesize(shrink(gain · analyze(X Wᵀ))) + bias
+
+    ``shrink`` thresholds the high passes and leaves the low pass alone. ``weight`` is ``[out, in]``.
+    ``gain`` is ``[bands, out]`` and starts at 1. It has no node axis, so the layer runs on unseen graphs.
+
+    Args:
+        in_channels: Input width, or -1 to take it from the first input.
+        out_channels: Output width; ``None`` for the input's.
+        bank, levels, dilation, tol, order: The frame, as for :class:`Framelets`.
+        mode: ``"soft"`` moves coefficients towards 0 by ``threshold``; ``"hard"`` zeroes those within it.
+        threshold: A number of at least 0, in the units of the features.
+        bias: Whether to learn a bias.
+        cached: Whether to keep the graph's operator for later calls. It is never stale.
+
+    Shapes:
+        ``x`` is ``[..., N, in_channels]``, ``edge_index`` ``[2, E]`` and ``edge_weight`` ``[E]``. The output
+        is ``[..., N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn import FrameletShrinkConv
+        >>> x, edge_index = torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> FrameletShrinkConv(16, 32, threshold=0.05)(x, edge_index).shape
+        torch.Size([4, 32])
+    """
+
+    weight: Tensor
+    gain: Tensor
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int | None,
+        *,
+        bank: str | FilterBank = "haar",
+        levels: int = 2,
+        dilation: float = 0.0,
+        tol: float = 1e-4,
+        order: int | None = None,
+        mode: str = "soft",
+        threshold: float = 1e-3,
+        bias: bool = True,
+        cached: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, cached)
+        check_option("mode", mode, ("soft", "hard"))
+        check_number("threshold", threshold, low=0)
+        self.framelets = Framelets(bank, levels, dilation, tol, order)
+        self.mode, self.threshold, self._has_bias = mode, threshold, bias
+        self._create_parameters()
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...] | None]:
+        out_channels = self._out_channels or in_channels
+        return {
+            "weight": (out_channels, in_channels),
+            "gain": (self.framelets.frame.num_bands, out_channels),
+            "bias": (out_channels,) if self._has_bias else None,
+        }
+
+    def _reset_mixing(self) -> None:
+        inits.glorot(self.weight)
+        inits.ones(self.gain)
+        inits.zeros(self.bias)
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        x, graph = self._inputs(x, edge_index, edge_weight)
+
+        def filtered(features: Tensor) -> Tensor:
+            signal = to_working(features)
+            bands = self.framelets.split(F.linear(signal, self.weight.to(signal.dtype)), graph)
+            gain = self.gain.to(signal.dtype).unflatten(1, (*[1] * (signal.dim() - 1), -1))
+            low, high = (bands * gain).split([1, len(gain) - 1])
+            high = (F.softshrink if self.mode == "soft" else F.hardshrink)(high, self.threshold)
+            return from_working(self.framelets.merge(torch.cat([low, high]), graph), features.dtype)
+
+        out = self._filter(x, graph, filtered)
+        return out if self.bias is None else out + self.bias.to(out.dtype)
+
+    def _describe(self) -> str:
+        return f"{self.out_channels}, {self.framelets.frame.describe()}, mode={self.mode!r}"

@@ -1,0 +1,95 @@
+import pytest
+import torch
+from subjects import SUBJECTS, each, has, make
+
+import fmpgnn
+from support import random_graph
+
+
+def changed(tensor, value):
+    tensor = tensor.clone()
+    tensor.view(-1)[0] = value
+    return tensor
+
+
+MISTAKES = {
+    "edge_index holds the negative index -1": lambda x, e, w: (x, changed(e, -1), w),
+    "edge_index holds the index 12.*12 nodes": lambda x, e, w: (x, changed(e, 12), w),
+    r"edge_index must have shape \[2, E\].*\[40, 2\].*\.t\(\)": lambda x, e, w: (x, e.T, w),
+    "edge_index.*torch.float32.*long": lambda x, e, w: (x, e.float(), w),
+    r"edge_weight has shape \[39\].*40 edges": lambda x, e, w: (x, e, w[1:]),
+    r"edge_weight has shape \[40, 1\]": lambda x, e, w: (x, e, w[:, None]),
+    "edge_weight holds -1.*non-negative": lambda x, e, w: (x, e, changed(w, -1)),
+    "edge_weight holds -2": lambda x, e, w: (x, e, changed(w, -2).requires_grad_()),
+    "edge_weight holds nan": lambda x, e, w: (x, e, changed(w, float("nan"))),
+    "edge_weight holds inf": lambda x, e, w: (x, e, changed(w, float("inf"))),
+    "edge_index is on meta": lambda x, e, w: (x, e.to("meta"), w),
+    "edge_weight is on device meta": lambda x, e, w: (x, e, w.to("meta")),
+    "bipartite": lambda x, e, w: ((x, x), e, w),
+    r"x must have shape.*\[12\]": lambda x, e, w: (x[:, 0], e, w),
+    "x has dtype torch.int64": lambda x, e, w: (x.long(), e, w),
+    "prepared graph has 13 nodes": lambda x, e, w: (x, fmpgnn.prepare(e, num_nodes=13)),
+    r"adj_t must have shape.*\[3, 3\]": lambda x, e, w: (x, torch.eye(3, device=x.device).to_sparse()),
+    "edge_weight was given beside": lambda x, e, w: (x, torch.eye(12, device=x.device).to_sparse(), w),
+}
+
+
+@each()
+def test_bad_input(name, device):
+    module, graph = make(name, device), random_graph(device)
+    expected = module(*graph)
+    for message, spoil in MISTAKES.items():
+        with pytest.raises(ValueError, match=message):
+            module(*spoil(*graph))
+    torch.testing.assert_close(module(*graph), expected)
+
+
+@each("learns")
+def test_wrong_width_or_device(name, device):
+    with pytest.raises(ValueError, match="x has 5 features but in_channels is 4"):
+        make(name, device)(*random_graph(device, channels=5))
+    with pytest.raises(ValueError, match="is on meta"):
+        make(name, "meta")(*random_graph(device))
+
+
+@pytest.mark.parametrize("name", [name for name in SUBJECTS if not has(name, "weights")])
+def test_factorisations_name_the_polynomial_form(name, device):
+    x, edge_index, weight = random_graph(device)
+    with pytest.raises(ValueError, match="polynomial"):
+        make(name, device)(x, edge_index, weight.requires_grad_())
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "message"),
+    [
+        (fmpgnn.FramletConv, {"bank": "db4"}, "bank='db4'.*'haar', 'linear', 'quadratic', 'meyer'"),
+        (fmpgnn.FramletConv, {"mixing": "dense"}, "mixing='dense'.*'psd'"),
+        (fmpgnn.FramletConv, {"act": "bend"}, "act='bend'.*'relu'"),
+        (fmpgnn.FramletConv, {"out_channels": 3, "mixing": "diagonal"}, "equal widths"),
+        (fmpgnn.FramletConv, {"levels": 0}, "levels"),
+        (fmpgnn.FramletConv, {"tol": 0}, "tol"),
+        (fmpgnn.FramletConv, {"order": -1}, "order"),
+        (fmpgnn.FramletConv, {"dilation": -14}, "no polynomial up to order"),
+        (fmpgnn.FMPODEBlock, {"method": "rk9"}, "method='rk9'.*'exact'.*'dopri5'"),
+        (fmpgnn.FMPODEBlock, {"init": "ones"}, "init='ones'.*'heat'"),
+        (fmpgnn.FMPODEBlock, {"init": "heat", "mixing": "psd"}, "psd"),
+        (fmpgnn.FMPODEBlock, {"bank": "meyer", "dilation": 2}, "init='heat' needs a high pass"),
+        (fmpgnn.FMPODEBlock, {"time": -1}, "time"),
+        (fmpgnn.FMPODEBlock, {"substeps": 0}, "substeps"),
+        (fmpgnn.FMPODEBlock, {"step_size": 0}, "step_size"),
+        (fmpgnn.FLodeConv, {"equation": "wave"}, "equation='wave'.*'-heat'"),
+        (fmpgnn.FLodeConv, {"solver": "qr"}, "solver='qr'.*'polynomial'"),
+        (fmpgnn.FLodeConv, {"readout": "imag"}, "readout='imag'.*'concat'"),
+        (fmpgnn.FLodeConv, {"flow": "both"}, "flow='both'.*'target_to_source'"),
+        (fmpgnn.FLodeConv, {"mixing": "psd"}, "mixing='psd'"),
+        (fmpgnn.FLodeConv, {"rank": 1.5}, "rank"),
+        (fmpgnn.FLodeConv, {"rank": 3, "solver": "polynomial"}, "rank=3"),
+        (fmpgnn.FLodeConv, {"order": 3}, "order=3"),
+        (fmpgnn.FLodeConv, {"alpha": -1, "solver": "polynomial"}, r"alpha.*\[0, 16\]"),
+        (fmpgnn.FrameletShrinkConv, {"out_channels": 4, "mode": "firm"}, "mode='firm'.*'soft', 'hard'"),
+        (fmpgnn.FrameletShrinkConv, {"out_channels": 4, "threshold": -1}, "threshold"),
+    ],
+)
+def test_bad_options(build, options, message):
+    with pytest.raises(ValueError, match=message):
+        build(4, **options)

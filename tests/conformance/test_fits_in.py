@@ -1,0 +1,292 @@
+import copy
+import gc
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from subjects import SUBJECTS, each, has, make
+from torch.func import functional_call, grad, vmap
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+from torch_geometric.nn import HeteroConv, Sequential
+
+import fmpgnn
+from fmpgnn.graph import cache
+from support import assert_near, assert_same_function, random_graph
+
+SAME = 2e-5
+
+
+def through_file(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
+def differentiable(name, module, x, weight):
+    return [
+        x.requires_grad_(),
+        *module.parameters(),
+        *([weight.requires_grad_()] if has(name, "weights") else []),
+    ]
+
+
+@each()
+def test_copies_after_a_forward_pass(name, device):
+    module, graph = make(name, device), random_graph(device, edges=4000)
+    size = len(pickle.dumps(module))
+    out = module(*graph)
+    assert len(pickle.dumps(module)) < size + 1000
+    assert list(module.state_dict()) == [key for key, _ in module.named_parameters()]
+    restored = make(name, device)
+    restored.load_state_dict(through_file(module.state_dict(), weights_only=True))
+    twins = [
+        copy.deepcopy(module),
+        pickle.loads(pickle.dumps(module)),
+        through_file(module, weights_only=False),
+    ]
+    for twin in [restored, *twins]:
+        assert_near(twin(*graph), out, 1e-6)
+    precise = module.to("cpu").double()(graph[0].cpu().double(), graph[1].cpu(), graph[2].cpu())
+    assert precise.dtype == torch.float64
+    assert_near(precise, out.cpu(), SAME)
+
+
+@each()
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_training_after_a_first_call_without_gradients(name, mode, device):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    with mode():
+        edge_index, weight = edge_index.clone(), weight.clone()
+        first = module(x, edge_index, weight)
+    out = module(x.requires_grad_(), edge_index, weight)
+    out.sum().backward()
+    assert_near(out, first, 1e-6)
+    assert x.grad.any()
+
+
+@each()
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision(name, dtype, device):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    inputs = differentiable(name, module, x, weight)
+    with torch.autocast(device.type, dtype):
+        mixed = module(x, edge_index, weight)
+    expected = module(x, edge_index, weight)
+    assert_near(mixed, expected, 0.03)
+    assert all(g.isfinite().all() for g in torch.autograd.grad(mixed.sum(), inputs))
+    if name in ("conv", "ode", "ode-full", "flode", "flode-polynomial", "transform"):
+        assert_near(mixed, expected, 1e-6)
+    half = module.to(dtype)(x.to(dtype), edge_index, weight.to(dtype))
+    half.sum().backward()
+    assert half.dtype == (torch.float32 if name.startswith("energy") else dtype)
+    assert_near(half, expected, 0.05)
+
+
+@pytest.fixture
+def compiler():
+    yield torch.compile
+    torch.compiler.reset()
+
+
+@each()
+@pytest.mark.filterwarnings("ignore")
+def test_compile_on_plain_edges(name, compiler):
+    module = make(name, "cpu")
+    compiled = compiler(module, backend="eager")
+    for _ in range(2):
+        x, edge_index, weight = random_graph("cpu")
+        inputs = [x.requires_grad_(), *module.parameters()]
+        assert_same_function(
+            compiled(x, edge_index, weight), module(x, edge_index, weight), inputs, SAME, floor=1.0
+        )
+
+
+@each("static")
+@pytest.mark.filterwarnings("ignore")
+def test_compile_whole_on_a_prepared_graph(name, device, compiler):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    # One kernel takes fixed weights and the other learned ones, which halves the time spent compiling.
+    learned = has(name, "weights") and bool(fmpgnn.graph.kernels.BAG_DEVICES)
+    graph = fmpgnn.prepare(edge_index, weight, num_nodes=12)
+    arguments = (x.requires_grad_(), graph, weight.requires_grad_() if learned else None)
+    expected = module(*arguments)
+    out = compiler(module, backend="aot_eager", fullgraph=True)(*arguments)
+    assert_same_function(out, expected, [x, *module.parameters(), *[weight] * learned], SAME, floor=1.0)
+
+
+@each("twice")
+def test_second_derivatives(name, device):
+    module, (x, edge_index, weight) = make(name, device).double(), random_graph(device, dtype=torch.float64)
+    inputs = differentiable(name, module, x, weight)
+    directions = [torch.randn_like(tensor) for tensor in inputs]
+
+    def gradients(create_graph=False):
+        return torch.autograd.grad(
+            module(x, edge_index, weight).sin().sum(), inputs, create_graph=create_graph
+        )
+
+    def moved(step):
+        for tensor, direction in zip(inputs, directions, strict=True):
+            tensor.data.add_(direction, alpha=step)
+        return gradients()
+
+    slope = sum((g * direction).sum() for g, direction in zip(gradients(True), directions, strict=True))
+    curvatures = torch.autograd.grad(slope, inputs, materialize_grads=True)
+    for curvature, ahead, behind in zip(curvatures, moved(1e-6), moved(-2e-6), strict=True):
+        assert_near(curvature, (ahead - behind) / 2e-6, 1e-4, floor=1.0)
+
+
+@each("func")
+def test_func_grad_on_a_first_call(name, device):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    parameters = dict(module.named_parameters())
+
+    def loss(x, parameters, weight, edge_index):
+        return functional_call(module, parameters, (x, edge_index, weight)).sin().sum()
+
+    ours = grad(loss, (0, 1, 2) if has(name, "weights") else (0, 1))(x, parameters, weight, edge_index)
+    inputs = differentiable(name, module, x, weight)
+    theirs = torch.autograd.grad(loss(x, parameters, weight, edge_index), inputs)
+    for a, b in zip([ours[0], *ours[1].values(), *ours[2:]], theirs, strict=True):
+        assert_near(a, b, SAME, floor=1.0)
+
+
+@each("func")
+@pytest.mark.filterwarnings("error:There is a performance drop")
+def test_vmap_of_grad(name, device):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    parameters = dict(module.named_parameters())
+    single = (x, parameters, weight)
+
+    def loss(x, parameters, weight):
+        return functional_call(module, parameters, (x, edge_index, weight)).sin().sum()
+
+    axes = [0] + [1] * bool(parameters) + [2] * has(name, "weights")
+    gradient = grad(loss, tuple(axes))
+    tree_map, leaves = torch.utils._pytree.tree_map, torch.utils._pytree.tree_leaves
+    for axis in axes:
+        members = [
+            (*single[:axis], tree_map(lambda t: t * s, single[axis]), *single[axis + 1 :]) for s in (1, 0.7)
+        ]  # noqa: B023
+        stacked = tree_map(lambda *pair: torch.stack(pair), members[0][axis], members[1][axis])
+        in_dims = tuple(0 if i == axis else None for i in range(3))
+        mapped = vmap(gradient, in_dims)(*single[:axis], stacked, *single[axis + 1 :])
+        for index, member in enumerate(members):
+            for a, b in zip(leaves(mapped), leaves(gradient(*member)), strict=True):
+                assert_near(a[index], b, 1e-4, floor=1.0)
+
+
+@each()
+def test_activation_checkpointing(name, device):
+    module, (x, edge_index, weight) = make(name, device), random_graph(device)
+    inputs = differentiable(name, module, x, weight)
+    out = checkpoint(module, x, edge_index, weight, use_reentrant=False)
+    assert_same_function(out, module(x, edge_index, weight), inputs, SAME, floor=1.0)
+
+
+@each("learns")
+def test_lazy_width(name, device):
+    lazy, graph = SUBJECTS[name].build(-1).to(device), random_graph(device)
+    lazy.reset_parameters()
+    blank = copy.deepcopy(lazy)
+    blank.load_state_dict(lazy.state_dict())
+    optimizer = torch.optim.SGD(lazy.parameters(), 0.1)
+    before = lazy(*graph)
+    before.sum().backward()
+    optimizer.step()
+    out = lazy(*graph)
+    assert (lazy.in_channels, lazy.out_channels) == (4, out.size(-1))
+    assert not torch.allclose(before, out)
+    for twin in (blank, make(name, device)):
+        twin.load_state_dict(lazy.state_dict())
+        assert_near(twin(*graph), out, 1e-6)
+
+
+@each("layer")
+def test_lazy_width_found_in_inference_mode(name, device):
+    lazy, graph = SUBJECTS[name].build(-1).to(device), random_graph(device)
+    with torch.inference_mode():
+        lazy(*graph)
+    lazy(*graph).sum().backward()
+    assert all(parameter.grad is not None for parameter in lazy.parameters())
+
+
+@each("learns")
+def test_reset_parameters_forgets_everything(name):
+    states = []
+    for module in (make(name, "cpu"), make(name, "cpu")):
+        torch.manual_seed(1)
+        module.reset_parameters()
+        states.append(module.state_dict())
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@each("layer")
+def test_pyg_containers_hooks_and_subclasses(name, device):
+    layer, (x, edge_index, weight) = make(name, device), random_graph(device)
+    expected = layer(x, edge_index, weight)
+    chain = Sequential(
+        "x, edge_index, edge_weight", [(layer, "x, edge_index, edge_weight -> x"), torch.nn.Tanh()]
+    )
+    assert_near(chain(x, edge_index, weight), expected.tanh(), 1e-6)
+    relation = ("paper", "cites", "paper")
+    hetero = HeteroConv({relation: layer})(
+        {"paper": x}, {relation: edge_index}, edge_weight_dict={relation: weight}
+    )
+    assert_near(hetero["paper"], expected, 1e-6)
+
+    builder = SUBJECTS[name].build
+    child = type("Child", (builder.func,), {})(4, **builder.keywords).to(device)
+    child.load_state_dict(layer.state_dict())
+    calls = []
+    for stage in ("propagate", "message", "aggregate"):
+        getattr(child, f"register_{stage}_forward_hook")(lambda *_, stage=stage: calls.append(stage))
+    assert_near(child(x, edge_index, weight), expected, 1e-6)
+    assert calls == ["message", "aggregate", "propagate"]
+    assert repr(child).startswith("Child(4, ")
+
+
+@each("learns", "weights")
+def test_gnn_explainer(name, device):
+    module, (x, edge_index, _) = make(name, device), random_graph(device)
+    # Node 12 and its one edge cannot reach node 0.
+    x, edge_index = torch.cat([x, x[:2]]), torch.cat([edge_index.new_tensor([[12], [13]]), edge_index], dim=1)
+    expected = module(x, edge_index)
+    config = {"mode": "regression", "task_level": "node", "return_type": "raw"}
+    explainer = Explainer(module, GNNExplainer(epochs=2), "model", config, edge_mask_type="object")
+    mask = explainer(x, edge_index, index=0).edge_mask
+    assert mask.shape == (41,) and mask[0] == 0 and mask[1:].any()
+    set_masks(module, torch.ones(41, device=device), edge_index, apply_sigmoid=False)
+    assert_near(module(x, edge_index), expected, 1e-6)
+    clear_masks(module)
+    assert_near(module(x, edge_index), expected, 1e-6)
+
+
+@each()
+def test_passing_graphs_leave_nothing_behind(name, device):
+    module = make(name, device)
+    gc.disable()
+    try:
+        for _ in range(3):
+            x, edge_index, weight = random_graph(device)
+            module(x.requires_grad_(), edge_index, weight).sum().backward()
+            assert len(cache._entries) <= 2 or name in ("ode-dopri5", "ode-adjoint")
+    finally:
+        gc.enable()
+    del edge_index, weight
+    gc.collect()
+    assert not cache._entries
+
+
+@each()
+def test_threads_share_the_cache(name, device):
+    module, graphs = make(name, device), [random_graph(device) for _ in range(3)] * 3
+    with ThreadPoolExecutor(2) as pool:
+        outputs = list(pool.map(lambda graph: module(*graph), graphs))
+    fmpgnn.clear_cache()
+    for out, graph in zip(outputs, graphs, strict=True):
+        assert_near(out, module(*graph), 1e-6)

@@ -66,7 +66,7 @@ def pass_responses(lam, bank="haar", levels=2, dilation=0.0):
 
 
 def matrix_functions(function, matrix):
-    """``function`` of a symmetric matrix, with the Daleckii-Krein derivative, which survives repeated roots."""
+    """``function`` of a symmetric matrix, with a derivative that survives repeated roots (Daleckii-Krein)."""
     lam, vectors = torch.linalg.eigh(matrix.detach())
     values = function(lam)
     gaps = lam[:, None] - lam

@@ -102,6 +102,19 @@ def test_trajectory_starts_at_zero_and_keeps_the_source(options, device):
         block.trajectory(x, edge_index, [-1.0])
 
 
+@pytest.mark.parametrize("mixing", ["diagonal", "full"])
+def test_response_is_the_gain_on_an_eigenvector(mixing):
+    block, (x, edge_index, _) = (
+        perturbed(FMPODEBlock(4, mixing=mixing, source=True, time=2.0)),
+        random_graph("cpu"),
+    )
+    eigenvalues, vectors = torch.linalg.eigh(reference.laplacian(edge_index, 12))
+    gains = block.response(eigenvalues)
+    gains = gains.diag_embed() if mixing == "diagonal" else gains
+    expected = vectors @ torch.einsum("lf,lfg->lg", vectors.T @ x.double(), gains)
+    assert_near(reference.ode_block(block, x, edge_index), expected, 1e-9)
+
+
 def test_the_adjoint_stores_less(device):
     x, edge_index, _ = random_graph(device, 500, 1000)
     blocks = (
@@ -130,5 +143,13 @@ def test_matrix_exponential_and_phi(norm):
         torch.cat([matrices, torch.eye(6).expand(5, 6, 6)], dim=2), (0, 0, 0, 6)
     )
     expected = torch.linalg.matrix_exp(augmented)[:, :6]
-    assert_near(torch.cat(exponential(matrices, norm, diagonal=False, with_phi=True), dim=2), expected, 1e-11)
-    assert_near(exponential(matrices, norm, diagonal=False, with_phi=False)[0], expected[..., :6], 1e-11)
+    assert_near(
+        torch.cat(exponential(matrices, norm, 2 * norm, 1e-12, diagonal=False, with_phi=True), dim=2),
+        expected,
+        1e-11,
+    )
+    assert_near(
+        exponential(matrices, norm, 2 * norm, 1e-12, diagonal=False, with_phi=False)[0],
+        expected[..., :6],
+        1e-11,
+    )

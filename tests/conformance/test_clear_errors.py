@@ -1,8 +1,8 @@
 import pytest
 import torch
-from subjects import SUBJECTS, each, has, make
 
 import fmpgnn
+from subjects import SUBJECTS, each, has, make
 from support import random_graph
 
 

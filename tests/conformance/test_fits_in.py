@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from subjects import SUBJECTS, each, has, make
 from torch.func import functional_call, grad, vmap
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.explain import Explainer, GNNExplainer
@@ -15,6 +14,7 @@ from torch_geometric.nn import HeteroConv, Sequential
 
 import fmpgnn
 from fmpgnn.graph import cache
+from subjects import SUBJECTS, each, has, make
 from support import assert_near, assert_same_function, random_graph
 
 SAME = 2e-5
@@ -169,9 +169,7 @@ def test_vmap_of_grad(name, device):
     gradient = grad(loss, tuple(axes))
     tree_map, leaves = torch.utils._pytree.tree_map, torch.utils._pytree.tree_leaves
     for axis in axes:
-        members = [
-            (*single[:axis], tree_map(lambda t: t * s, single[axis]), *single[axis + 1 :]) for s in (1, 0.7)
-        ]  # noqa: B023
+        members = [single, (*single[:axis], tree_map(lambda t: 0.7 * t, single[axis]), *single[axis + 1 :])]
         stacked = tree_map(lambda *pair: torch.stack(pair), members[0][axis], members[1][axis])
         in_dims = tuple(0 if i == axis else None for i in range(3))
         mapped = vmap(gradient, in_dims)(*single[:axis], stacked, *single[axis + 1 :])

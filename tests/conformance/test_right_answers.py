@@ -2,11 +2,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from subjects import SUBJECTS, each, has, make
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 
 import fmpgnn
+from subjects import SUBJECTS, each, has, make
 from support import assert_near, assert_same_function, random_graph, saved_bytes, star
 
 SAME = 2e-5

@@ -28,7 +28,8 @@ def build_model(settings: Settings, in_channels: int, out_channels: int) -> torc
     if settings.model == "fmp-mlp":
         return FMPmlp(*widths, **options)
     if settings.model == "fmp-ode":
-        return FMPode(*widths, **options, **_pick(settings, "time", "learn_time", "source", "method", "init"))
+        options |= _pick(settings, "time", "learn_time", "source", "method", "init")
+        return FMPode(*widths, **options)
     return Baseline(settings, in_channels, out_channels)
 
 
@@ -40,19 +41,17 @@ def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, 
     numbers = {"alpha": settings.exponent, "step_size": settings.step_size, "shift": settings.spectral_shift}
     for name, value in numbers.items():
         options |= {f"learn_{name}": True} if value == "learnable" else {f"learn_{name}": False, name: value}
-    model = FLode(
-        *widths,
-        steps=settings.num_layers,
-        equation=EQUATIONS[settings.equation.replace("s", "h") if settings.real else settings.equation],
-        rank=1.0 - settings.sparsity if settings.sparsity else None,
-        share_weights=not settings.no_sharing,
-        normalize=settings.layer_norm,
-        residual=not settings.gcn,
-        **options,
-        **_pick(
-            settings, "solver", "flow", "bidirectional", "encoder_layers", "decoder_layers", "decoder_dropout"
-        ),
-    )
+    options |= _pick(settings, "solver", "flow", "bidirectional")
+    options |= _pick(settings, "encoder_layers", "decoder_layers", "decoder_dropout")
+    options |= {
+        "steps": settings.num_layers,
+        "equation": EQUATIONS[settings.equation.replace("s", "h") if settings.real else settings.equation],
+        "rank": 1.0 - settings.sparsity if settings.sparsity else None,
+        "share_weights": not settings.no_sharing,
+        "normalize": settings.layer_norm,
+        "residual": not settings.gcn,
+    }
+    model = FLode(*widths, **options)
     if settings.init is not None:
         _initialize_mixing(model, settings.init.removesuffix("_"))
     return model

@@ -109,7 +109,9 @@ class Settings:
     filter_rate: float = _setting(1.0, "learning rate of the spectral layers, as a multiple of the rest's")
     filter_decay: float = _setting(1.0, "their weight decay, as a multiple of the rest's")
     averaging: float = _setting(0.0, "score a moving average of the weights, with this decay an epoch")
-    consistency: float = _setting(0.0, "weight of a loss that pulls all nodes to their sharpened, dropout-free output")
+    consistency: float = _setting(
+        0.0, "weight of a loss that pulls all nodes to their sharpened, dropout-free output"
+    )
     num_epochs: int = _setting(1000, "most epochs")
     patience: int = _setting(100, "stop after this many epochs without a better validation score")
     eval_every: int = _setting(1, "epochs between validations")
@@ -144,7 +146,8 @@ def make_settings(
     dataset = None if dataset is None else canonical_name(dataset)
     defaults = MODEL_DEFAULTS[model] | ({"metric": "roc_auc"} if dataset in SCORED_BY_AUC else {})
     preset = _find_preset(model, dataset, given) if best else {}
-    return Settings(**defaults | preset | given | {"model": model, "dataset": dataset})
+    chosen: dict[str, Any] = defaults | preset | given | {"model": model, "dataset": dataset}
+    return Settings(**chosen)
 
 
 def task_name(settings: Settings) -> str:

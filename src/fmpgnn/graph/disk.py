@@ -44,7 +44,7 @@ def load_or_compute(label: str, inputs: list[np.ndarray], compute: Callable[[], 
     key = digest(label, *inputs)
     path = Path(folder).expanduser() / f"{key}.npz"
     # The archive checks each array's CRC. Whatever is wrong with a file, the cure is to compute it again.
-    with suppress(Exception), path.open("rb") as file, np.load(file) as archive:
+    with suppress(Exception), path.open("rb") as stored, np.load(stored) as archive:
         arrays = dict(archive)
         if arrays.pop("seal") == _seal(key, arrays):
             return arrays

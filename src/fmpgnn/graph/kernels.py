@@ -1,14 +1,16 @@
-"""The two native sparse kernels, on raw CSR arrays and without autograd."""
+"""The native sparse kernels, on raw CSR arrays and without autograd."""
 
 import functools
 import warnings
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from fmpgnn.graph.memory import is_large, new_signal, row_blocks
 
 # Devices where embedding_bag beats torch's sparse CSR product.
 BAG_DEVICES = {"cpu"}
+_SUM = 0  # The mode of embedding_bag.
 
 
 @functools.cache
@@ -29,13 +31,34 @@ def product(rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
     """``A @ x`` for a two-dimensional ``x``."""
     if x.numel() == 0 or col.numel() == 0:
         return x.new_zeros(rowptr.numel() - 1, x.size(1))
+    if x.device.type not in BAG_DEVICES:
+        return csr_tensor(rowptr, col, values.detach().contiguous(), x.size(0)) @ x.detach().contiguous()
     # embedding_bag builds tables for its own backward pass unless both inputs are detached.
-    x, values = x.detach().contiguous(), values.detach().contiguous()
-    if x.device.type in BAG_DEVICES:
-        return F.embedding_bag(
-            col, x, rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
-        )
-    return csr_tensor(rowptr, col, values, x.size(0)) @ x
+    x, values = x.detach() if x.requires_grad else x, values.detach() if values.requires_grad else values
+    return torch.embedding_bag(x.contiguous(), col, rowptr, False, _SUM, False, values.contiguous(), True)[0]
+
+
+def recur(
+    rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor, minus: Tensor | None, factor: int, overwrite: bool
+) -> Tensor:
+    """``factor · A @ x − minus`` for a square ``A``; see :meth:`SparseMatrix.recur`."""
+    if not (is_large(x) and x.device.type in BAG_DEVICES):
+        out = product(rowptr, col, values, x)
+        return out if minus is None and factor == 1 else _combine(out, minus, factor, out)
+    out = minus if overwrite and minus is not None else new_signal(x, x.shape)
+    for rows in row_blocks(x):
+        pointers = rowptr[rows.start : rows.stop + 1]
+        first, stop = int(pointers[0]), int(pointers[-1])
+        block = product(pointers - first, col[first:stop], values[first:stop], x)
+        _combine(block, None if minus is None else minus[rows], factor, out[rows])
+    return out
+
+
+def _combine(product: Tensor, minus: Tensor | None, factor: int, out: Tensor) -> Tensor:
+    if minus is None:
+        return torch.mul(product, factor, out=out)
+    # lerp gives 2·product − minus in one pass over memory.
+    return torch.sub(product, minus, out=out) if factor == 1 else torch.lerp(product, minus, -1, out=out)
 
 
 def sampled_product(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) -> Tensor:

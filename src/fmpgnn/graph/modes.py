@@ -18,6 +18,13 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
 
 
+def is_recorded(*tensors: Tensor | None) -> bool:
+    """Whether an operation on these must be one that autograd and the transforms can follow."""
+    return is_traced() or (
+        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    )
+
+
 def can_read(tensor: Tensor) -> bool:
     """Whether Python may look at the values, which compiled and captured code forbids."""
     if torch.compiler.is_compiling():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fmpgnn.graph import kernels
-from fmpgnn.graph.modes import is_traced
+from fmpgnn.graph.modes import is_recorded
 
 
 def compact(index: Tensor, limit: int) -> Tensor:
@@ -67,24 +67,31 @@ class SparseMatrix:
         # A method, because Dynamo cannot trace the @ operator of a class.
         if x.dim() != 2:
             return self.matmul(as_columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
-        if not _is_recorded(self.values, x):
+        if not is_recorded(self.values, x):
             return kernels.product(self.indices[0], self.indices[1], self.values, x)
         return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
+
+    def recur(self, x: Tensor, minus: Tensor | None, factor: int, *, overwrite: bool) -> Tensor:
+        """``factor · A @ x − minus`` for a factor of 1 or 2. With ``overwrite``, ``minus`` is lost."""
+        if is_recorded(self.values, x, minus):
+            product = self.matmul(x) if factor == 1 else factor * self.matmul(x)
+            return product if minus is None else product - minus
+        rowptr, col = self.indices[:2]
+        if x.dim() == 2:
+            return kernels.recur(rowptr, col, self.values, x, minus, factor, overwrite)
+        minus = None if minus is None else as_columns(minus)
+        return kernels.recur(rowptr, col, self.values, as_columns(x), minus, factor, overwrite).view(x.shape)
 
     def sample(self, left: Tensor, right: Tensor) -> Tensor:
         """``left @ right.T`` at this matrix's entries: the gradient of ``values``."""
         left, right = as_columns(left), as_columns(right)
-        if not _is_recorded(left, right):
+        if not is_recorded(left, right):
             return kernels.sampled_product(self.indices[0], self.indices[1], left, right)
         return _SampledProduct.apply(*_distinct(left, right, *self.indices))
 
 
 def as_columns(x: Tensor) -> Tensor:
     return x.reshape(x.size(0), math.prod(x.shape[1:]))
-
-
-def _is_recorded(first: Tensor, second: Tensor) -> bool:
-    return is_traced() or (torch.is_grad_enabled() and (first.requires_grad or second.requires_grad))
 
 
 def _distinct(*tensors: Tensor) -> tuple[Tensor, ...]:

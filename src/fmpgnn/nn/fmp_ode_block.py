@@ -14,7 +14,7 @@ from fmpgnn.graph.validation import check_count, check_number, check_option, che
 from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
-from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow
+from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, Rates, propagators
 from fmpgnn.spectral.frame import Frame
 from fmpgnn.spectral.solvers import ADAPTIVE_METHODS, FIXED_STEPS, Solver
 
@@ -48,7 +48,8 @@ class FMPODEBlock(FrameletLayer):
         cached: Whether to keep the graph's operator for later calls. It is never stale.
 
     Shapes:
-        ``x`` and the output are ``[..., N, channels]``; ``edge_index`` is ``[2, E]``, ``edge_weight`` ``[E]``.
+        ``x`` and the output are ``[..., N, channels]``. ``edge_index`` is ``[2, E]`` and ``edge_weight``
+        ``[E]``.
 
     Example:
         >>> import torch
@@ -134,12 +135,14 @@ class FMPODEBlock(FrameletLayer):
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
         x, graph = self._inputs(x, edge_index, edge_weight)
-        if isinstance(self.time, Tensor):
-            # Not abs(), whose zero gradient would hold a time of 0 in place.
-            time = torch.where(self.time < 0, -self.time, self.time).double()
-        else:
-            time = torch.full((), self.time, dtype=torch.float64, device=x.device)
+        time = self._final_time(x.device)
         return self._filter(x, graph, lambda features: self._states(features, graph, [time])[0])
+
+    def _final_time(self, device: torch.device) -> Tensor:
+        if not isinstance(self.time, Tensor):
+            return torch.full((), self.time, dtype=torch.float64, device=device)
+        # Not abs(), whose zero gradient would hold a time of 0 in place.
+        return torch.where(self.time < 0, -self.time, self.time).double()
 
     def trajectory(
         self,
@@ -163,6 +166,14 @@ class FMPODEBlock(FrameletLayer):
         return self._filter(
             x, graph, lambda features: torch.stack(self._states(features, graph, durations))[order.argsort()]
         )
+
+    def response(self, eigenvalues: Tensor) -> Tensor:
+        """The block's whole gain at each eigenvalue, ``exp(T M) + β T φ(T M)``, shaped like ``M(λ)``."""
+        time = self._final_time(self._stored_theta.device)
+        generators = super().response(eigenvalues) * time
+        size = float(generators.detach().flatten(1).norm(dim=1).max())
+        beta = None if self.beta is None else self.beta.double() * time
+        return propagators(generators, beta, Rates(size, size, size), 0.0).sum(1)
 
     def _states(self, x: Tensor, graph: PreparedGraph, durations: Sequence[Tensor]) -> list[Tensor]:
         """The state after each of the consecutive ``durations``."""

@@ -1,5 +1,6 @@
 """The ``theta`` that both framelet message-passing layers learn."""
 
+import torch
 from torch import Tensor
 
 from fmpgnn.graph.validation import check_option
@@ -24,6 +25,11 @@ class FrameletLayer(SpectralLayer):
     @property
     def _stored_theta(self) -> Tensor:
         return mixings.stored(self, "theta")
+
+    def response(self, eigenvalues: Tensor) -> Tensor:
+        """``M(λ) = Σ_r g_r(λ) Θ_r`` at ``n`` eigenvalues: ``[n, in, out]``, or ``[n, in]`` if diagonal."""
+        theta = self.theta.double()
+        return torch.tensordot(self.frame.passes(eigenvalues.to(theta)).T, theta, 1)
 
     def _theta_shape(self, in_channels: int, out_channels: int) -> dict[str, tuple[int, ...] | None]:
         shape = (len(self.frame.filters), in_channels, out_channels)

@@ -7,7 +7,7 @@ from torch_geometric.nn import inits
 
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.signals import from_working, to_working
-from fmpgnn.graph.validation import check_count, check_number, check_option
+from fmpgnn.graph.validation import check_number, check_option
 from fmpgnn.nn.base import SpectralLayer
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.framelets import Framelets

@@ -52,8 +52,8 @@ class FilterBank:
         worst = (total - 1).abs().nan_to_num(math.inf).argmax()
         if not abs(total[worst] - 1) <= _TIGHTNESS:
             raise ValueError(
-                f"the bank is not tight: its squares sum to {total[worst]:.7g} at the angle {angles[worst]:.4g}; "
-                f"rescale the filters so that they sum to 1 on [0, {top:.4g}]"
+                f"the bank is not tight: its squares sum to {total[worst]:.7g} at the angle "
+                f"{angles[worst]:.4g}; rescale the filters so that they sum to 1 on [0, {top:.4g}]"
             )
 
 

@@ -7,24 +7,36 @@ from torch import Tensor
 
 
 def exponential(
-    rates: Tensor, norm: float, *, diagonal: bool, with_phi: bool
+    rates: Tensor, norm: float, spread: float, tol: float, *, diagonal: bool, with_phi: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """Both functions of ``[n, d]`` diagonals or ``[n, d, d]`` matrices whose norms are at most ``norm``."""
+    """Both functions of ``[n, d]`` diagonals or ``[n, d, d]`` matrices.
+
+    ``norm`` bounds the matrices' norms, and ``spread`` their norms without the mean of the diagonal.
+    """
     if diagonal:
         return rates.exp(), _phi(rates) if with_phi else None
     # Scaling and squaring under autograd, as the backward pass of torch.linalg.matrix_exp is far slower.
-    squarings = max(math.ceil(math.log2(max(norm, 1e-9))), 0)
-    scaled = rates / 2**squarings
     if not with_phi:
-        exp = _taylor(scaled, shift=0)
+        # A multiple of the identity factors out, and near the heat start it is most of the matrix.
+        mean = rates.detach().diagonal(dim1=1, dim2=2).mean(1).view(-1, 1, 1)
+        squarings = _squarings(spread, tol)
+        exp = _taylor((rates - mean * _identity(rates)) / 2**squarings, shift=0) * (mean / 2**squarings).exp()
         for _ in range(squarings):
             exp = exp @ exp
         return exp, None
+    squarings = _squarings(norm, tol)
+    scaled = rates / 2**squarings
     phi = _taylor(scaled, shift=1)
     exp = torch.baddbmm(_identity(rates), scaled, phi)
     for _ in range(squarings):
         phi, exp = torch.baddbmm(phi, phi, exp, beta=0.5, alpha=0.5), exp @ exp
     return exp, phi
+
+
+def _squarings(norm: float, tol: float) -> int:
+    # Taylor's error is radius¹⁶ / 16!, which the squarings multiply by norm / radius.
+    radius = min(max((tol * math.factorial(16) / (100 * max(norm, 1.0))) ** (1 / 15), 1.0), 3.0)
+    return math.ceil(math.log2(max(norm / radius, 1.0)))
 
 
 def _phi(z: Tensor) -> Tensor:
@@ -39,7 +51,7 @@ def _identity(matrices: Tensor) -> Tensor:
 
 
 def _taylor(m: Tensor, shift: int) -> Tensor:
-    """``Σ_k mᵏ / (k + shift)!`` to degree 15 in six products (Paterson and Stockmeyer), for ``‖m‖ ≤ 1``."""
+    """``Σ_k mᵏ / (k + shift)!`` to degree 15 in six products (Paterson and Stockmeyer)."""
     square = m @ m
     powers = torch.stack([_identity(m).expand_as(m), m, square, square @ m])
     first = 1 + shift

@@ -16,13 +16,22 @@ from fmpgnn.graph.sparse import SparseMatrix
 from fmpgnn.spectral.chebyshev import MAX_ORDER, Table, cosine_transform
 from fmpgnn.spectral.exponential import exponential
 from fmpgnn.spectral.frame import Frame
-from fmpgnn.spectral.series import Mix, apply_series
+from fmpgnn.spectral.mixes import Mix
+from fmpgnn.spectral.series import apply_series
 
 MAX_STEPS = 10_000
 # The series is this much closer than `tol`, so that its derivatives in Θ and T meet `tol` too.
-_MARGIN = 10
+_MARGIN = 50
 # Largest h·‖M‖ in one substep, which bounds the order and the number of squarings.
 _MAX_SPAN = 256.0
+
+
+class Rates(NamedTuple):
+    """Upper bounds over λ in [0, 2]."""
+
+    growth: float  # On the growth rate of exp(tM).
+    size: float  # On ‖M‖₂.
+    spread: float  # On ‖M − μI‖₂ for a full M, where μ is the mean of its diagonal.
 
 
 class Samples(NamedTuple):
@@ -39,7 +48,7 @@ def _samples(frame: Frame, num_nodes: int) -> Samples:
 
 def _nodes_for(order: int) -> int:
     # The coefficients past `order` show the error, and keep aliasing below it.
-    return order + order // 3 + 3
+    return order + order // 16 + 3
 
 
 def check_steps(steps: float, remedy: str) -> None:
@@ -55,7 +64,7 @@ class LinearFlow:
 
     def __init__(self, frame: Frame, substeps: int | None) -> None:
         self.frame, self.substeps = frame, substeps
-        self.least_order = len(frame.fit_passes(tighten=_MARGIN).values) - 1
+        self.least_order = len(frame.fit_passes(tighten=8).values) - 1
         self._probes = _samples(frame, max(32, _nodes_for(self.least_order))).passes
         self._fixed_samples = None if frame.order is None else _samples(frame, _nodes_for(frame.order))
 
@@ -64,21 +73,23 @@ class LinearFlow:
         """Whether no choice depends on the parameters, so that nothing is read back from the device."""
         return self._fixed_samples is not None and self.substeps is not None
 
-    def rates(self, theta: Tensor) -> tuple[float, float]:
-        """Upper bounds over λ in [0, 2]: on the growth rate of ``exp(tM)``, and on ``‖M‖₂``."""
+    def rates(self, theta: Tensor) -> Rates:
         theta = theta.detach()
         passes = self._probes.like(theta)
         if theta.dim() == 2:
             rates = passes @ theta
-            return largest(rates), largest(rates.abs())
+            return Rates(largest(rates), largest(rates.abs()), 0.0)
         if not largest(theta.abs()) < math.inf:
-            return math.inf, math.inf
+            return Rates(math.inf, math.inf, math.inf)
         # Only the symmetric part of M makes solutions grow. The skew part turns them.
         spectra = torch.linalg.eigvalsh((theta + theta.mT) / 2)
-        low, high = passes * spectra[:, 0], passes * spectra[:, -1]
-        turning = passes.abs() @ _norm_bound((theta - theta.mT) / 2)
-        size = torch.maximum(low.abs(), high.abs()).sum(1) + turning
-        return largest(torch.maximum(low, high).sum(1)), largest(size)
+        growth = torch.maximum(passes * spectra[:, 0], passes * spectra[:, -1]).sum(1)
+        turning = _norm_bound((theta - theta.mT) / 2)
+        size, spread = (
+            largest(passes.abs() @ (values.abs().amax(1) + turning))
+            for values in (spectra, spectra - spectra.mean(1, keepdim=True))
+        )
+        return Rates(largest(growth), size, spread)
 
     def advance(
         self, matrix: SparseMatrix, x: Tensor, start: Tensor, theta: Tensor, beta: Tensor | None
@@ -87,8 +98,8 @@ class LinearFlow:
 
         Callers fold the duration into ``theta`` and ``beta``.
         """
-        steps, span = self._plan(theta, x.dtype)
-        coefficients = self._coefficients(theta / steps, None if beta is None else beta / steps, steps, span)
+        steps, rates = self._plan(theta, x.dtype)
+        coefficients = self._coefficients(theta / steps, None if beta is None else beta / steps, steps, rates)
         mix: Mix = "scale" if theta.dim() == 2 else "matrix"
         if beta is not None and steps == 1 and x is start:
             return apply_series(matrix, x, coefficients.sum(1).to(x.dtype), mix)
@@ -99,28 +110,30 @@ class LinearFlow:
             x = x if inflow is None else x + inflow
         return x
 
-    def _plan(self, theta: Tensor, dtype: torch.dtype) -> tuple[int, float]:
-        """The number of substeps, and a bound on ``‖M‖`` times their length."""
+    def _plan(self, theta: Tensor, dtype: torch.dtype) -> tuple[int, Rates]:
+        """The number of substeps, and the rates for the length of one."""
         if self.substeps is not None and self.is_static:
-            return self.substeps, _MAX_SPAN
-        growth, size = self.rates(theta)
+            return self.substeps, Rates(0.0, _MAX_SPAN, _MAX_SPAN)
+        growth, size, spread = self.rates(theta)
         # A series rounds in proportion to its largest value on [0, 2], even where the graph has no
         # eigenvalue. So one substep may only grow as far as the dtype has digits to spare.
         spare = min(max(math.log(self.frame.tol / (16 * torch.finfo(dtype).eps)), 1.0), 8.0)
         needed = max(size / _MAX_SPAN, growth / spare, 1.0)
         check_steps(needed, "shorten time or shrink theta")
         steps = math.ceil(needed) if self.substeps is None else self.substeps
-        return steps, size / steps
+        return steps, Rates(growth / steps, size / steps, spread / steps)
 
-    def _coefficients(self, theta: Tensor, beta: Tensor | None, steps: int, span: float) -> Tensor:
+    def _coefficients(self, theta: Tensor, beta: Tensor | None, steps: int, rates: Rates) -> Tensor:
         """``[order + 1, 1 or 2, ...]``: the series of ``exp(M)``, and with ``beta`` that of ``β φ(M)``."""
         if self._fixed_samples is not None:
-            return _interpolate(self._fixed_samples, theta, beta, span)[: self.least_order + 1]
+            return _interpolate(self._fixed_samples, theta, beta, rates, 0.0)[: self.least_order + 1]
         target = self.frame.tol / (_MARGIN * steps)
-        order = math.ceil(max(self.least_order, 2) * (1 + 0.5 * math.sqrt(min(span, 16))))
+        # A first guess, from measured orders. The coefficients themselves decide.
+        stretch = 1 + 0.38 * math.sqrt(min(rates.size, 64)) + 0.15 * min(max(rates.growth, 0), 8)
+        order = math.ceil(max(self.least_order, 2) * stretch)
         while True:
             order = min(order, MAX_ORDER)
-            coefficients = _interpolate(_samples(self.frame, _nodes_for(order)), theta, beta, span)
+            coefficients = _interpolate(_samples(self.frame, _nodes_for(order)), theta, beta, rates, target)
             detached = coefficients.detach()
             sizes = detached.abs().amax(-1) if theta.dim() == 2 else _norm_bound(detached)
             sizes = sizes.sum(1)
@@ -144,11 +157,17 @@ def _norm_bound(matrices: Tensor) -> Tensor:
     return (entries.sum(-1).amax(-1) * entries.sum(-2).amax(-1)).sqrt()
 
 
-def _interpolate(samples: Samples, theta: Tensor, beta: Tensor | None, span: float) -> Tensor:
-    rates = torch.tensordot(samples.passes.like(theta), theta, 1)
-    exp, phi = exponential(rates, span, diagonal=theta.dim() == 2, with_phi=beta is not None)
+def propagators(generators: Tensor, beta: Tensor | None, rates: Rates, tol: float) -> Tensor:
+    """``[n, 1 or 2, ...]``: ``exp(M)`` for ``n`` diagonals or matrices, and with ``beta`` also ``β φ(M)``."""
+    diagonal = generators.dim() == 2
+    exp, phi = exponential(
+        generators, rates.size, rates.spread, tol, diagonal=diagonal, with_phi=beta is not None
+    )
     if beta is None or phi is None:
-        values = exp.unsqueeze(1)
-    else:
-        values = torch.stack([exp, phi * (beta if theta.dim() == 2 else beta.unsqueeze(-1))], dim=1)
-    return torch.tensordot(samples.transform.like(theta), values, 1)
+        return exp.unsqueeze(1)
+    return torch.stack([exp, phi * (beta if diagonal else beta.unsqueeze(-1))], dim=1)
+
+
+def _interpolate(samples: Samples, theta: Tensor, beta: Tensor | None, rates: Rates, tol: float) -> Tensor:
+    generators = torch.tensordot(samples.passes.like(theta), theta, 1)
+    return torch.tensordot(samples.transform.like(theta), propagators(generators, beta, rates, tol), 1)

@@ -59,7 +59,7 @@ class Frame:
         return torch.cat([bands[:1], bands[1:].unflatten(0, (self.levels, -1)).sum(0)])
 
     def fit_bands(self) -> Table:
-        """Coefficients ``[order + 1, bands]`` in ``S = I − L``, such that reconstruction meets ``tol`` too."""
+        """Coefficients ``[order + 1, bands]`` in ``S = I − L``, that also reconstruct within ``tol``."""
         return _fit(self, self.tol, whole_bands=True)
 
     def fit_passes(self, tighten: float = 1.0) -> Table:
@@ -91,7 +91,8 @@ def _fit(frame: Frame, target: float, *, whole_bands: bool) -> Table:
         else:
             if not error < frame.tol:
                 raise ValueError(
-                    f"no polynomial up to order {MAX_ORDER} fits {frame.describe()}, dilation={frame.dilation} "
-                    f"to tol={frame.tol:g} (error {error:.2g}); raise tol or dilation, or set order"
+                    f"no polynomial up to order {MAX_ORDER} fits {frame.describe()}, "
+                    f"dilation={frame.dilation} to tol={frame.tol:g} (error {error:.2g}); "
+                    "raise tol or dilation, or set order"
                 )
         return Table(coefficients.contiguous().clone())

@@ -77,7 +77,7 @@ def fractional_laplacian(
     add_self_loops: bool = False,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """The dense matrix ``S^α = U Σ^α Vᵀ``, over the non-zero singular values of ``S = D_in^-½ A D_out^-½``.
+    """The dense matrix ``S^α = U Σ^α Vᵀ``, over the non-zero singular values of ``D_in^-½ A D_out^-½``.
 
     Its entries away from the graph's edges are the "virtual edges" of Maskey et al. (2023).
 

@@ -8,21 +8,15 @@ terms of the basis. Signals have their nodes on the first axis, after the bands 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fmpgnn.graph.dense import mix_bands
 from fmpgnn.graph.modes import is_traced, without_autocast
 from fmpgnn.graph.sparse import SparseMatrix
-
-# How a coefficient c meets the signal:
-#   "scale"   x * c, for a number or one number a channel
-#   "matrix"  x @ c
-#   "spread"  one signal to len(c) bands
-#   "gather"  len(c) bands to one signal
-Mix = Literal["scale", "matrix", "spread", "gather"]
-_ADJOINT: dict[Mix, Mix] = {"scale": "scale", "matrix": "matrix", "spread": "gather", "gather": "spread"}
+from fmpgnn.spectral.mixes import Mix, add_adjoint_term, add_term, coefficient_gradient
 
 Terms = Sequence[Tensor | None]
 
@@ -44,54 +38,25 @@ def _by_degree(coefficients: Tensor, odd: bool) -> Terms:
     return [entry for term in terms for entry in (None, term)] if odd else terms
 
 
-def _add_term(total: Tensor | None, x: Tensor, c: Tensor, mix: Mix) -> Tensor:
-    """``total + mix(x, c)``, in the memory of ``total`` where that is allowed."""
-    if mix == "spread":
-        c = c.view(-1, *[1] * x.dim())
-    if total is None or is_traced():
-        term = x @ c if mix == "matrix" else torch.tensordot(c, x, 1) if mix == "gather" else x * c
-        return term if total is None else total + term
-    if mix == "matrix":
-        total.flatten(0, -2).addmm_(x.flatten(0, -2), c)
-    elif mix == "gather":
-        for band, weight in zip(x, c, strict=True):
-            total.addcmul_(band, weight)
-    else:
-        total.addcmul_(x, c)
-    return total
-
-
-def _twice_minus(product: Tensor, other: Tensor | None) -> Tensor:
-    """``2·product − other`` in one pass over memory."""
-    if is_traced():
-        return 2 * product if other is None else 2 * product - other
-    return product.mul_(2) if other is None else product.lerp_(other, -1)
-
-
-def _basis(matrix: SparseMatrix, current: Tensor, previous: Tensor | None = None) -> Iterator[Tensor]:
-    """``T_0 x, T_1 x, …`` from ``current = x``. Given the next term as ``previous``, it runs downwards."""
-    transpose = matrix.T
+def _basis(matrix: SparseMatrix, x: Tensor, above: Tensor | None = None) -> Iterator[Tensor]:
+    """``T_0 x, T_1 x, …``, each valid until two more are drawn; downwards if given the term ``above``."""
+    transpose, current, previous = matrix.T, x, above
     while True:
         yield current
-        following = matrix.matmul(current)
-        previous, current = current, following if previous is None else _twice_minus(following, previous)
-        matrix, transpose = transpose, matrix
+        following = matrix.recur(current, previous, 1 if previous is None else 2, overwrite=previous is not x)
+        matrix, transpose, current, previous = transpose, matrix, following, current
 
 
 def _clenshaw(matrix: SparseMatrix, x: Tensor, terms: Terms, mix: Mix) -> Iterator[Tensor]:
     """Clenshaw's partial sums ``b_K, …, b_1``, and then the sum of the series."""
     factors = (matrix, matrix.T)
     assert terms[-1] is not None
-    previous, current = None, _add_term(None, x, terms[-1], mix)
+    previous, current = None, add_term(None, x, terms[-1], mix)
     yield current
     for degree in range(len(terms) - 2, -1, -1):
-        following = factors[degree % 2].matmul(current)
-        if degree > 0:
-            following = _twice_minus(following, previous)
-        elif previous is not None:
-            following = following - previous if is_traced() else following.sub_(previous)
+        following = factors[degree % 2].recur(current, previous, 2 if degree else 1, overwrite=True)
         term = terms[degree]
-        previous, current = current, following if term is None else _add_term(following, x, term, mix)
+        previous, current = current, following if term is None else add_term(following, x, term, mix)
         yield current
 
 
@@ -102,26 +67,12 @@ def _evaluate(matrix: SparseMatrix, x: Tensor, terms: Terms, mix: Mix) -> Tensor
         basis = _basis(matrix, x)
         for term in terms:
             assert term is not None
-            total = _add_term(total, next(basis), term, mix)
+            total = add_term(total, next(basis), term, mix)
     else:
         for partial_sum in _clenshaw(matrix, x, terms, mix):
             total = partial_sum
     assert total is not None
     return total
-
-
-def _coefficient_gradient(x: Tensor, grad: Tensor, c: Tensor) -> Tensor:
-    if c.dim() == 0:
-        return torch.dot(x.flatten(), grad.flatten())
-    x, grad = x.flatten(0, -2), grad.flatten(0, -2)
-    if c.dim() == 2:
-        return x.T @ grad
-    products = x * grad
-    if len(x) < 1024 or not x.is_cpu:
-        return products.sum(0)
-    # torch would share the columns of this sum among its threads. Slabs of rows are three times faster.
-    whole = len(x) - len(x) % 16
-    return products[:whole].unflatten(0, (16, -1)).sum(1).sum(0) + products[whole:].sum(0)
 
 
 def _values_gradient(matrix: SparseMatrix, x: Tensor, grad: Tensor, terms: Terms, mix: Mix) -> Tensor:
@@ -172,13 +123,12 @@ class _Series(torch.autograd.Function):
             if needs_values:
                 grad_values = _values_gradient(matrix, x, grad, terms, mix)
             if needs_x or needs_coefficients:
+                term_gradient = coefficient_gradient(x, coefficients[0]) if needs_coefficients else None
                 for term, basis_term in zip(terms, _basis(matrix.T, grad), strict=False):
                     if term is not None and needs_x:
-                        grad_x = _add_term(
-                            grad_x, basis_term, term.T if mix == "matrix" else term, _ADJOINT[mix]
-                        )
-                    if term is not None and needs_coefficients:
-                        grad_terms.append(_coefficient_gradient(x, basis_term, term))
+                        grad_x = add_adjoint_term(grad_x, basis_term, term, mix)
+                    if term is not None and term_gradient is not None:
+                        grad_terms.append(term_gradient(basis_term))
         return grad_x, torch.stack(grad_terms) if grad_terms else None, grad_values, None, None, None, None
 
 
@@ -191,5 +141,4 @@ def apply_mixed(matrix: SparseMatrix, x: Tensor, table: Tensor, theta: Tensor) -
     if in_channels > out_channels:
         mixed = (x @ theta.transpose(0, 1).flatten(1)).unflatten(-1, (count, out_channels))
         return apply_series(matrix, mixed.movedim(-2, 0).contiguous(), table, "gather")
-    bands = apply_series(matrix, x, table, "spread").flatten(1, -2)
-    return torch.addbmm(x.new_zeros(()), bands, theta, beta=0).view(*x.shape[:-1], out_channels)
+    return mix_bands(apply_series(matrix, x, table, "spread"), theta)

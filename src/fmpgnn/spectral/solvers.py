@@ -53,7 +53,7 @@ class Solver:
         """
         import torchdiffeq  # Here, since it loads much of scipy.
 
-        size = self.flow.rates(theta)[1]
+        size = self.flow.rates(theta).size
         check_steps(size / _CHECKPOINT_SPAN, "shorten time or shrink theta")
         # The error of the fitted filters builds up in proportion to the size of the parameters.
         table = self.flow.frame.fit_passes(tighten=4 * max(size, 1.0)).like(x)
@@ -70,23 +70,18 @@ class Solver:
             return change if inflow is None else change + inflow
 
         options, step = self._options(size, largest(duration))
-        times = [0.0, 1.0]
-        settings: dict[str, Any] = {
-            "rtol": self.rtol,
-            "atol": self.atol,
-            "method": self.method,
-            "options": options,
-        }
+        # Checkpoints lie on the grid of a fixed-step method, since it interpolates linearly between steps.
+        gap = step * max(_CHECKPOINT_SPAN / max(size, 1e-9) // step, 1) if self.adjoint else 1.0
+        stops = [k * gap for k in range(max(math.ceil(1 / gap - 1e-9), 1))] + [1.0]
+        times = torch.tensor(stops, dtype=torch.float64, device=x.device)
+        if self.method in ADAPTIVE_METHODS:
+            options["step_t"] = times  # Some methods interpolate far less accurately than they step.
+        settings: dict[str, Any] = {"rtol": self.rtol, "atol": self.atol, "options": options}
         if self.adjoint:
-            # On the grid of a fixed-step method, since it interpolates linearly between its steps.
-            gap = step * max(_CHECKPOINT_SPAN / max(size, 1e-9) // step, 1)
-            times = [k * gap for k in range(math.ceil(1 / gap - 1e-9))] + [1.0]
             settings["adjoint_params"] = [theta, values] if inflow is None else [theta, values, inflow]
         integrate = torchdiffeq.odeint_adjoint if self.adjoint else torchdiffeq.odeint
         try:
-            states = integrate(
-                derivative, x, torch.tensor(times, dtype=torch.float64, device=x.device), **settings
-            )
+            states = integrate(derivative, x, times, method=self.method, **settings)
         except AssertionError as error:
             raise RuntimeError(
                 f"the ODE overflowed or passed its step limit under method={self.method!r} "
@@ -96,12 +91,12 @@ class Solver:
         return states[-1].clone()
 
     def _options(self, size: float, duration: float) -> tuple[dict[str, Any], float]:
-        """torchdiffeq's options and the longest step, on the interval [0, 1]."""
+        """torchdiffeq's options and the typical step, on the interval [0, 1]."""
         if self.method in ADAPTIVE_METHODS:
             # The error control sees only the state, so a cap keeps steps stable for the gradient as well.
             # torchdiffeq's own first step is differentiated, and gives NaN when the derivative is zero.
-            longest = _CHECKPOINT_SPAN / max(size, _CHECKPOINT_SPAN)
-            return {"first_step": longest / 8, "max_step": longest, "max_num_steps": MAX_STEPS}, longest
+            step = _CHECKPOINT_SPAN / max(size, _CHECKPOINT_SPAN)
+            return {"first_step": step / 8, "max_step": 1.1 * step, "max_num_steps": MAX_STEPS}, step
         if self.step_size is None:
             step = 1 / math.ceil(max(size, duration, 1e-9) / FIXED_STEPS[self.method])
         else:

@@ -34,9 +34,10 @@ def check_size(height: int, width: int, count: int) -> None:
     )
     if not is_feasible:
         raise ValueError(
-            f"the graph is too large to factorise: it has a block of {height:,} × {width:,} distinct rows and "
-            f"columns, and the limit is {MAX_DENSE_SIDE:,} × {MAX_DENSE_SIDE:,}; use solver='polynomial', or a "
-            f"small rank (at most {MAX_ITERATIVE_RANK:,} singular values with ties; {count:,} were needed)"
+            f"the graph is too large to factorise: it has a block of {height:,} × {width:,} distinct rows "
+            f"and columns, and the limit is {MAX_DENSE_SIDE:,} × {MAX_DENSE_SIDE:,}; "
+            f"use solver='polynomial', or a small rank (at most {MAX_ITERATIVE_RANK:,} singular values "
+            f"with ties; {count:,} were needed)"
         )
 
 
@@ -81,7 +82,7 @@ def _top_of_gram(block: sp.csr_array, count: int) -> tuple[Tensor, Tensor] | Non
     Lanczos can miss copies of a repeated value, so it runs again beside the vectors it has found, until
     nothing more belongs.
     """
-    width = block.shape[1]
+    height, width = block.shape
     transpose, random = block.T.tocsr(), np.random.default_rng(0)
     squares, vectors = np.empty(0), np.empty((width, 0))
 
@@ -99,9 +100,9 @@ def _top_of_gram(block: sp.csr_array, count: int) -> tuple[Tensor, Tensor] | Non
             return torch.from_numpy(squares), torch.from_numpy(vectors)
         wanted = 2 * int(belongs.sum()) if len(squares) else 1
         squares, vectors = np.append(squares, shifted[belongs] - 1), np.hstack([vectors, found[:, belongs]])
-        if _fits_densely(*block.shape) and len(squares) + wanted > width // 10:
+        if _fits_densely(height, width) and len(squares) + wanted > width // 10:
             return None
-        check_size(*block.shape, len(squares))
+        check_size(height, width, len(squares))
 
 
 def small_blocks(core: sp.csr_array, heights: np.ndarray, widths: np.ndarray, counts: np.ndarray) -> Triplets:

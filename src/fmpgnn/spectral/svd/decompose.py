@@ -1,6 +1,6 @@
 """The decomposition of a whole matrix as named arrays, which is the form kept on disk."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +12,7 @@ from fmpgnn.spectral.svd.partition import partition
 
 _FORMAT = 1
 
-Piece = np.ndarray | sp.csr_array
+Piece: TypeAlias = np.ndarray | sp.csr_array
 
 
 class Basis(NamedTuple):

@@ -66,7 +66,10 @@ class Factors:
         matrix.eliminate_zeros()
         self._left, values, self._right = decompose(matrix, rank, dtype, self._device, use_disk=use_disk)
         self.values = torch.from_numpy(values).to(self._device, dtype)
-        self.left, self.right = self._chain(self._left), self._chain(self._right)
+        # By identity, so that both sides of a symmetric block share one operator.
+        pieces = {id(piece): piece for piece in (*self._left.pieces, *self._right.pieces)}
+        operators = {key: self._operator(piece) for key, piece in pieces.items()}
+        self.left, self.right = self._chain(self._left, operators), self._chain(self._right, operators)
         self._built: dict[Hashable, Chain] = {}
 
     def coupling(self) -> Chain:
@@ -91,14 +94,14 @@ class Factors:
         ranks = [piece.shape[1] for piece in left.pieces]
         return Chain(BlockMatrix(blocks, ranks, ranks))
 
-    def _chain(self, basis: Basis) -> Chain:
-        blocks = [(i, i, self._operator(piece)) for i, piece in enumerate(basis.pieces)]
+    def _chain(self, basis: Basis, operators: dict[int, SparseMatrix | DenseMatrix]) -> Chain:
+        blocks = [(i, i, operators[id(piece)]) for i, piece in enumerate(basis.pieces)]
         heights, widths = ([piece.shape[axis] for piece in basis.pieces] for axis in (0, 1))
         return Chain(self._sparse(basis.spread), BlockMatrix(blocks, heights, widths))
 
     def _operator(self, piece: Piece) -> SparseMatrix | DenseMatrix:
         if isinstance(piece, np.ndarray):
-            return DenseMatrix(torch.from_numpy(piece).to(self._device, self._dtype))
+            return DenseMatrix.padded(torch.from_numpy(piece).to(self._device, self._dtype))
         return self._sparse(piece)
 
     def _sparse(self, matrix: sp.csr_array) -> SparseMatrix:
@@ -124,5 +127,5 @@ def _inner_products(right: Piece, overlap: sp.coo_array, left: Piece) -> Piece:
     rows = np.unique(overlap.row)
     right, left = right[rows], overlap.tocsr()[rows].astype(left.dtype) @ left
     if isinstance(right, np.ndarray) and isinstance(left, np.ndarray):
-        return DenseMatrix(torch.from_numpy(right).T).matmul(torch.from_numpy(left)).numpy()
+        return (torch.from_numpy(right).T @ torch.from_numpy(left)).numpy()
     return sp.csr_array(right).T @ sp.csr_array(left)

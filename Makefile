@@ -1,0 +1,32 @@
+PYTHON ?= python3
+# The release that the project is tested with.
+TORCH ?= torch==2.13.0
+BIN = .venv/bin
+
+.PHONY: demo test lint docs results benchmarks
+
+demo: .venv/installed
+	$(BIN)/fmpgnn demo
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_figures.py
+
+results: .venv/installed
+	$(BIN)/python benchmarks/reproduce.py
+
+benchmarks: .venv/installed
+	$(BIN)/python benchmarks/targets.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[test,lint]"
+	touch $@

@@ -1,0 +1,58 @@
+"""Draw the pictures in docs/figures. It trains on Cora and Texas, which takes a few minutes."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from fmpgnn.experiments import load_dataset, load_model, plots, train
+
+FOLDER = Path(__file__).parent / "figures"
+
+
+def learned_responses():
+    layers = torch.nn.ModuleDict()
+    with tempfile.TemporaryDirectory() as folder:
+        for dataset in ("Cora", "Texas"):
+            train(
+                model="fmp-ode",
+                dataset=dataset,
+                best=True,
+                runs=1,
+                save=Path(folder, dataset),
+                progress=False,
+            )
+            layers[dataset] = load_model(Path(folder, dataset)).model.layers[0]
+    return plots.frequency_response(layers)
+
+
+def depth():
+    settings = {
+        "normalize_features": True,
+        "norm_ord": 1.0,
+        "norm_dim": 1,
+        "source": True,
+        "filter_rate": 0.1,
+    }
+    return plots.accuracy_by_depth(load_dataset("cora"), num_epochs=200, patience=50, **settings)
+
+
+FIGURES = {
+    "banks": plots.bank_responses,
+    "energy-by-depth": plots.energy_by_depth,
+    "energy-by-exponent": plots.energy_by_exponent,
+    "virtual-edges": plots.virtual_edges,
+    "learned-responses": learned_responses,
+    "accuracy-by-depth": depth,
+}
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or [*FIGURES, "denoising"]:
+        if name == "denoising":
+            example = FOLDER.parents[1] / "examples" / "denoising.py"
+            subprocess.run([sys.executable, example, "--output", FOLDER / "denoising.png"], check=True)
+        else:
+            FIGURES[name]().savefig(FOLDER / f"{name}.png", dpi=90)

@@ -1,0 +1,201 @@
+"""Pictures of filters and of oversmoothing. Each function returns a matplotlib ``Figure``.
+
+They need the ``plot`` extra.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn import GATConv, GCNConv
+
+from fmpgnn.experiments.extras import require
+from fmpgnn.experiments.training import train
+from fmpgnn.nn.flode_conv import FLodeConv
+from fmpgnn.nn.fmp_ode_block import FMPODEBlock
+from fmpgnn.nn.framelet_base import FrameletLayer
+from fmpgnn.spectral.banks import BANKS, FilterBank
+from fmpgnn.spectral.energy import dirichlet_energy
+from fmpgnn.spectral.framelets import Framelets
+from fmpgnn.spectral.powers import fractional_laplacian
+
+
+def _figure(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (6, 3.8), **shared: bool
+) -> tuple[Any, Any]:
+    figure = require("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def _spectrum() -> Tensor:
+    return torch.linspace(0, 2, 401, dtype=torch.float64)
+
+
+def bank_responses(banks: Sequence[str | FilterBank] = tuple(BANKS), levels: int = 3) -> Any:
+    """Each bank's bands over the spectrum of ``L``, at ``dilation=0`` and at ``1 − levels``.
+
+    Example:
+        >>> from fmpgnn.experiments.plots import bank_responses
+        >>> len(bank_responses(["haar"]).axes)
+        2
+    """
+    figure, grid = _figure(2, len(banks), (2.8 * len(banks), 4.8), sharex=True, sharey=True)
+    for row, dilation in zip(grid, (0, 1 - levels), strict=True):
+        for axes, bank in zip(row, banks, strict=True):
+            low, *highs = Framelets(bank, levels, dilation, exact=True).response(_spectrum())
+            axes.plot(_spectrum(), low, "k", linewidth=2, label="low pass")
+            for level, bands in enumerate(torch.stack(highs).chunk(levels)):
+                axes.plot(_spectrum(), bands.T, f"C{level}", linewidth=1)[0].set_label(f"level {level + 1}")
+            axes.set_title(f"{bank if isinstance(bank, str) else 'own bank'}, dilation {dilation}")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center")
+    figure.supxlabel("eigenvalue λ")
+    figure.supylabel("gain")
+    return figure
+
+
+@torch.no_grad()
+def frequency_response(model: torch.nn.Module) -> Any:
+    """What each framelet layer of ``model`` does to each frequency.
+
+    The curves are ``M(λ)`` for a ``FramletConv``, and the gain over the whole time for an ``FMPODEBlock``:
+    one for each channel if the mixing is diagonal, and otherwise one for each singular value.
+
+    Example:
+        >>> from fmpgnn.experiments.plots import frequency_response
+        >>> from fmpgnn.models import FMPode
+        >>> len(frequency_response(FMPode(8, 16, 3)).axes)
+        1
+    """
+    layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, FrameletLayer)]
+    if not layers:
+        raise ValueError(f"{type(model).__name__} holds no FramletConv or FMPODEBlock to draw")
+    figure, grid = _figure(1, len(layers), (5 * len(layers), 3.8))
+    eigenvalues = _spectrum()[::4]
+    for axes, (name, layer) in zip(grid[0], layers, strict=True):
+        symbol = layer.response(eigenvalues).cpu()
+        gains = symbol if symbol.dim() == 2 else torch.linalg.svdvals(symbol)
+        axes.plot(eigenvalues, gains, "C0", alpha=0.35, linewidth=1)
+        label = "gain of each channel" if symbol.dim() == 2 else "singular values of the gain"
+        axes.set(title=name or type(layer).__name__, xlabel="eigenvalue λ", ylabel=label)
+    return figure
+
+
+def _two_blocks() -> tuple[Tensor, Tensor]:
+    """The graph of the framelet paper's Figure 3."""
+    block = torch.arange(100) % 2
+    linked = (torch.rand(100, 100) < torch.where(block[:, None] == block, 0.9, 0.1)).triu(1)
+    return block.unsqueeze(1) - 0.5 + 2 * torch.randn(100, 2, dtype=torch.float64), (
+        linked | linked.T
+    ).nonzero().T
+
+
+@torch.no_grad()
+def energy_by_depth(depth: int = 50, seed: int = 0) -> Any:
+    """The paper's Figure 3: Dirichlet energy through untrained layers, on a graph of two dense blocks.
+
+    GRAND-style diffusion takes Euler steps of ``dX/dt = (P − I) X`` with a fixed attention matrix ``P``.
+    FMPode has ``"psd"`` mixing, for which the energy cannot fall.
+
+    Example:
+        >>> from fmpgnn.experiments.plots import energy_by_depth
+        >>> len(energy_by_depth(5).axes[0].lines)
+        4
+    """
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        x, edge_index = _two_blocks()
+        scores = torch.full((100, 100), -torch.inf, dtype=x.dtype)
+        scores[tuple(edge_index)] = 0.1 * (x[edge_index[0]] * x[edge_index[1]]).sum(1)
+        steps = {
+            "GCN": lambda h: GCNConv(2, 2).double()(h, edge_index).tanh(),
+            "GAT": lambda h: GATConv(2, 2).double()(h, edge_index).tanh(),
+            "GRAND-style diffusion": lambda h: h.lerp(scores.softmax(1) @ h, 0.5),
+            "FMPode": lambda h: FMPODEBlock(2, mixing="psd", time=0.5).double()(h, edge_index),
+        }
+        figure, grid = _figure()
+        for label, step in steps.items():
+            states = [x]
+            for _ in range(depth):
+                states.append(step(states[-1]))
+            grid[0, 0].semilogy(dirichlet_energy(torch.stack(states), edge_index), label=label)
+    grid[0, 0].set(xlabel="layer", ylabel="Dirichlet energy")
+    grid[0, 0].legend()
+    return figure
+
+
+def accuracy_by_depth(
+    data: Data, depths: Sequence[int] = (2, 4, 8, 16, 32), runs: int = 3, **settings: Any
+) -> Any:
+    """Test accuracy of GCN against its layers, and of FMPode against its time, under the same ``settings``.
+
+    Example:
+        >>> from fmpgnn.experiments import load_dataset
+        >>> from fmpgnn.experiments.plots import accuracy_by_depth
+        >>> figure = accuracy_by_depth(load_dataset("demo"), (2, 4), runs=1, num_epochs=3)
+    """
+    figure, grid = _figure()
+    for label, model, name in (("GCN, layers", "gcn", "num_layers"), ("FMPode, time", "fmp-ode", "time")):
+        variants: list[dict[str, Any]] = [settings | {"model": model, name: depth} for depth in depths]
+        results = [train(data, runs=runs, progress=False, **variant) for variant in variants]
+        means, deviations = ([result[key] for result in results] for key in ("test_mean", "test_std"))
+        grid[0, 0].errorbar(depths, means, deviations, marker="o", capsize=3, label=label)
+    grid[0, 0].set(xscale="log", xlabel="depth", ylabel="test accuracy, %")
+    grid[0, 0].set_xticks(depths, map(str, depths))
+    grid[0, 0].minorticks_off()
+    grid[0, 0].legend()
+    return figure
+
+
+def _ring(num_nodes: int) -> Tensor:
+    nodes = torch.arange(num_nodes)
+    return torch.stack([nodes.repeat(2), torch.cat([nodes.roll(1), nodes.roll(-1)])])
+
+
+@torch.no_grad()
+def energy_by_exponent(exponents: Sequence[float] = (-1.0, -0.25, 0.25, 1.0, 3.0), steps: int = 150) -> Any:
+    """Normalised energy under both heat equations on a ring of 8 nodes: ``α`` sets the limit and the pace.
+
+    Example:
+        >>> from fmpgnn.experiments.plots import energy_by_exponent
+        >>> len(energy_by_exponent(steps=3).axes)
+        2
+    """
+    figure, grid = _figure(1, 2, (9, 3.6), sharey=True)
+    edge_index = _ring(8)
+    x = torch.randn(8, 16, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    for axes, equation in zip(grid[0], ("heat", "-heat"), strict=True):
+        for alpha in exponents:
+            layer, states = FLodeConv(16, alpha=alpha, step_size=0.2, equation=equation), [x]
+            layer.weight.fill_(1)
+            for _ in range(steps):
+                states.append(layer(states[-1], edge_index))
+            energies = dirichlet_energy(torch.stack(states), edge_index, directed=True, normalize=True)
+            axes.plot(energies, label=f"α = {alpha:g}")
+        axes.set(title=f'equation="{equation}"', xlabel="step")
+    grid[0, 0].set_ylabel("normalised Dirichlet energy")
+    grid[0, 0].legend()
+    return figure
+
+
+def virtual_edges(exponents: Sequence[float] = (1.0, 0.5, 0.1), num_nodes: int = 11) -> Any:
+    """The entries of ``S^α`` on a ring, as lines: blue if positive, red if negative, thick if large.
+
+    Example:
+        >>> from fmpgnn.experiments.plots import virtual_edges
+        >>> len(virtual_edges().axes)
+        3
+    """
+    figure, grid = _figure(1, len(exponents), (3 * len(exponents), 3.3))
+    angles = torch.arange(num_nodes) * (2 * torch.pi / num_nodes)
+    places = torch.stack([angles.sin(), angles.cos()])
+    for axes, alpha in zip(grid[0], exponents, strict=True):
+        power = fractional_laplacian(_ring(num_nodes), alpha)
+        for pair in (power.triu(1).abs() > 1e-4).nonzero():
+            weight = float(power[tuple(pair)])
+            axes.plot(*places[:, pair], "C0" if weight > 0 else "C3", linewidth=8 * abs(weight))
+        axes.scatter(*places, c="k", zorder=3)
+        axes.set(title=f"α = {alpha:g}", aspect="equal")
+        axes.axis("off")
+    return figure

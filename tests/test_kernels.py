@@ -1,0 +1,45 @@
+"""The paths that only large inputs take, with their thresholds lowered."""
+
+import pytest
+import torch
+
+from fmpgnn.graph import dense, memory
+from fmpgnn.graph.adjacency import merge_entries
+from fmpgnn.models.dropout import dropout
+from subjects import each, has, make
+from support import assert_near, random_graph, with_gradients
+
+
+@each()
+@pytest.mark.parametrize("large_bytes", [256, 2**25], ids=["in blocks", "whole"])
+def test_large_paths_equal_small_ones(name, large_bytes, monkeypatch):
+    module, (_, edge_index, weight) = make(name, "cpu"), random_graph("cpu", 151, 700)
+    x = torch.randn(8, 151, 4, requires_grad=True)
+    inputs = [x, *module.parameters(), *([weight.requires_grad_()] if has(name, "weights") else [])]
+    expected = with_gradients(module(x, edge_index, weight), inputs)
+    monkeypatch.setattr(memory, "_LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(memory, "_BLOCK_BYTES", 3000)
+    monkeypatch.setattr(dense, "_ONEDNN_WORK", 1)
+    monkeypatch.setattr(dense, "USE_ONEDNN", torch.backends.mkldnn.is_available())
+    for ours, theirs in zip(with_gradients(module(x, edge_index, weight), inputs), expected, strict=True):
+        assert_near(ours, theirs, 2e-5, floor=float(x.detach().norm()))
+
+
+def test_rectangular_product_and_its_derivatives(device):
+    row, col = torch.randint(5, (12,)).to(device), torch.randint(7, (12,)).to(device)
+    layout, _ = merge_entries(row, col, (5, 7), symmetric=False)
+    values = torch.rand(len(layout.col), dtype=torch.float64).to(device).requires_grad_()
+    x = torch.randn(7, 2, 3, dtype=torch.float64).to(device).requires_grad_()
+    matrix = x.new_zeros(5, 7).index_put((layout.row, layout.col), values)
+    assert_near(layout.matrix(values).matmul(x), torch.tensordot(matrix, x, 1), 1e-14)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda values, x: layout.matrix(values).matmul(x), (values, x), nondet_tol=1e-10)
+
+
+@pytest.mark.parametrize("p", [0.0, 0.1, 0.7, 1.0])
+def test_dropout_drops_its_share_and_keeps_the_mean(p):
+    x = torch.ones(100_001, 4)
+    out = dropout(x, p, training=True)
+    assert ((out == 0).float().mean(0) - p).abs().max() < 0.006
+    assert p == 1 or abs(out.mean() - 1) < 0.01
+    assert torch.equal(dropout(x, p, training=False), x)

@@ -41,16 +41,21 @@ def run(seed):
     torch.manual_seed(seed)
     model = Net().to(device)
     linear = [*model.encoder.parameters(), *model.decoder.parameters()]
-    groups = [{"params": linear, "weight_decay": 5e-4}, {"params": model.flow.parameters()}]
+    groups = [{"params": linear, "weight_decay": 5e-4}, {"params": model.flow.parameters(), "lr": 1e-3}]
     optimizer = torch.optim.Adam(groups, lr=0.01)
-    best_val, test = -1.0, 0.0
+    best_val, test, target = -1.0, 0.0, None
     for _ in range(args.epochs):
         optimizer.zero_grad()
         out = model.train()(words, data.edge_index)
-        F.cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+        loss = F.cross_entropy(out[data.train_mask], data.y[data.train_mask])
+        if target is not None:
+            # With 140 labels, it pays to pull every node towards its own sharpened prediction.
+            loss = loss + 0.5 * (out.softmax(-1) - target).square().sum(-1).mean()
+        loss.backward()
         optimizer.step()
         with torch.no_grad():
-            correct = (model.eval()(words, data.edge_index).argmax(-1) == data.y).float()
+            out = model.eval()(words, data.edge_index)
+        target, correct = (2 * out).softmax(-1), (out.argmax(-1) == data.y).float()
         if (val := correct[data.val_mask].mean().item()) > best_val:
             best_val, test = val, correct[data.test_mask].mean().item()
     return 100 * best_val, 100 * test

@@ -37,7 +37,7 @@ for _ in range(args.epochs):
 
 clean, noisy = signals(1)
 panels = {"Clean": clean, "Noisy": noisy, "Denoised": layer(noisy, edge_index).detach()}
-figure = Figure(figsize=(10, 3.5), layout="constrained")
+figure = Figure(figsize=(10, 3.8), layout="constrained")
 for axes, (title, signal) in zip(figure.subplots(1, 3), panels.items(), strict=True):
     if signal is not clean:
         title += f", RMS error {(signal - clean).square().mean().sqrt():.2f}"

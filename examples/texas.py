@@ -25,7 +25,9 @@ for split in range(args.runs):
     torch.manual_seed(split)
     train, val, test = (mask[:, split % 10] for mask in (data.train_mask, data.val_mask, data.test_mask))
     # Starting from the identity leaves each channel free to learn smoothing or sharpening.
-    model = FMPode(dataset.num_features, 64, dataset.num_classes, init="zero", time=2.0).to(device)
+    model = FMPode(
+        dataset.num_features, 128, dataset.num_classes, init="zero", time=2.0, input_dropout=0.7, dropout=0.7
+    ).to(device)
     decayed = [*model.encoder.parameters(), *model.decoder.parameters()]
     optimizer = torch.optim.Adam(
         [{"params": decayed, "weight_decay": 5e-3}, {"params": model.layers.parameters()}], lr=0.02

@@ -34,6 +34,7 @@ class Classifier:
         return self.model(*model_inputs(data, self.settings, device)).softmax(-1)
 
     def save(self, path: str | os.PathLike) -> None:
+        """Write the settings and the weights, for :func:`load_model`."""
         content = {"format": CHECKPOINT_FORMAT, "settings": self.settings.to_json(), "widths": self._widths}
         with atomic_write(Path(path)) as file:
             torch.save(content | {"state_dict": self.model.state_dict()}, file)

@@ -67,7 +67,7 @@ def _tune(verbose: bool, preset: Path | None, study: Path | None, **options: Any
 
 def _predict(checkpoint: Path, dataset: str | None, root: Path | None, device: torch.device) -> None:
     classifier = load_model(checkpoint, device)
-    data = load_dataset(dataset or classifier.settings.dataset or "", root, classifier.settings.split)
+    data = load_dataset(dataset or classifier.settings.dataset, root, classifier.settings.split)
     confidence, classes = classifier.predict(data).max(-1)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["node", "class", "probability"])

@@ -47,11 +47,11 @@ def canonical_name(name: str) -> str:
     return name
 
 
-def load_dataset(name: str, root: str | os.PathLike | None = None, split: str = "public") -> Data:
+def load_dataset(name: str | None, root: str | os.PathLike | None = None, split: str = "public") -> Data:
     """A benchmark graph with ``x``, ``y`` and masks, downloaded on first use.
 
     Args:
-        name: One of ``NAMES``, in any case.
+        name: The graph, as for ``fmpgnn train --dataset``, in any case.
         root: The datasets' folder; by default ``FMPGNN_DATA``, or else ``data``.
         split: ``"public"`` or ``"geom-gcn"``, for Cora, CiteSeer and PubMed. Other graphs have one set.
 
@@ -60,6 +60,8 @@ def load_dataset(name: str, root: str | os.PathLike | None = None, split: str = 
         >>> load_dataset("demo").num_nodes
         1200
     """
+    if name is None:
+        raise ValueError(f"no graph was given; set --dataset to one of {', '.join(NAMES)}")
     name = canonical_name(name)
     if name == "demo":
         return demo_graph()

@@ -23,12 +23,12 @@ def build_model(settings: Settings, in_channels: int, out_channels: int) -> torc
         options["mixing"] = MIXINGS[settings.channel_mixing]
     if settings.model == "flode":
         return _flode(settings, widths, options)
-    options |= _pick(settings, "num_layers", "bank", "levels", "dilation", "tol")
+    options |= _pick(settings, "num_layers", "bank", "levels", "dilation", "tol", "init")
     options["dropout"] = settings.decoder_dropout
     if settings.model == "fmp-mlp":
         return FMPmlp(*widths, **options)
     if settings.model == "fmp-ode":
-        options |= _pick(settings, "time", "learn_time", "source", "method", "init")
+        options |= _pick(settings, "time", "learn_time", "source", "method")
         return FMPode(*widths, **options)
     return Baseline(settings, in_channels, out_channels)
 
@@ -72,7 +72,7 @@ def _initialize_mixing(model: FLode, name: str) -> None:
 
 def build_optimizer(settings: Settings, model: torch.nn.Module) -> torch.optim.Optimizer:
     layers = [module for module in model.modules() if isinstance(module, SpectralLayer)]
-    filters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+    filters = [parameter for layer in layers for parameter in layer.parameters()]
     others = [parameter for parameter in model.parameters() if not any(parameter is f for f in filters)]
     rate, decay = settings.learning_rate, settings.weight_decay
     groups = [

@@ -21,6 +21,15 @@ from fmpgnn.spectral.energy import dirichlet_energy
 from fmpgnn.spectral.framelets import Framelets
 from fmpgnn.spectral.powers import fractional_laplacian
 
+__all__ = [
+    "bank_responses",
+    "frequency_response",
+    "energy_by_depth",
+    "accuracy_by_depth",
+    "energy_by_exponent",
+    "virtual_edges",
+]
+
 
 def _figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (6, 3.8), **shared: bool

@@ -68,9 +68,7 @@ class Settings:
     channel_mixing: str | None = _setting(
         None, "diagonal, symmetric, full or psd; by default the layer's", parse=str, choices=tuple(MIXINGS)
     )
-    init: str | None = _setting(
-        None, "fmp-ode: heat, zero or glorot; flode: a torch.nn.init function", parse=str
-    )
+    init: str | None = _setting(None, "fmp: heat, zero or glorot; flode: a torch.nn.init function", parse=str)
     order: int | None = _setting(None, "a fixed polynomial order", parse=int)
     flow: str = _setting(FLOWS[0], "flode and baselines: the direction of messages", choices=FLOWS)
 

@@ -55,7 +55,7 @@ def train(
     check_count("runs", runs)
     settings, device = make_settings(**given), torch.device(device)
     if data is None:
-        data = load_dataset(settings.dataset or "", root, settings.split)
+        data = load_dataset(settings.dataset, root, settings.split)
     task = make_task(data, settings, device)
     widths = (task.x.size(1), task.num_classes)
     with torch.random.fork_rng([]):

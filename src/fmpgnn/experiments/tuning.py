@@ -5,6 +5,7 @@ import os
 import statistics
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import torch
 from torch_geometric.data import Data
@@ -51,7 +52,8 @@ def tune(
         **given: ``model``, ``dataset``, ``best``, and any settings to hold fixed.
 
     Returns:
-        The preset: ``settings`` to pass to :func:`train`, their ``val_mean``, and the number of ``trials``.
+        The preset: ``settings`` to pass to :func:`train`, their crossed validation score ``val_mean``, the
+        number of ``trials``, and the names ``searched``.
 
     Example:
         >>> from fmpgnn.experiments import train, tune
@@ -64,7 +66,7 @@ def tune(
     check_count("runs", runs)
     base = make_settings(**(start or {}) | given)
     if data is None:
-        data = load_dataset(base.dataset or "", root, base.split)
+        data = load_dataset(base.dataset, root, base.split)
     space = {
         name: values
         for name, values in SPACES[base.model].items()
@@ -106,7 +108,12 @@ def tune(
         return statistics.fmean(scores)
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    identity = {"settings": base.to_json(), "space": ladders, "runs": runs, "data": data_digest(data)}
+    identity = {
+        "settings": _changed(base.to_json()),
+        "space": ladders,
+        "runs": runs,
+        "data": data_digest(data),
+    }
     search = _open_study(optuna, study, f"{task_name(base)}_{data_digest(Data(), identity)[:12]}")
     states = optuna.trial.TrialState
     done = len(search.get_trials(states=(states.COMPLETE, states.PRUNED)))
@@ -122,14 +129,18 @@ def tune(
     if all(trial.state != states.COMPLETE for trial in finished):
         raise RuntimeError(f"no trial finished; the last ended with: {finished[-1].user_attrs.get('error')}")
 
-    plain = Settings(**MODEL_DEFAULTS[base.model]).to_json()
-    best = search.best_trial.user_attrs["settings"]
-    changed = {name: value for name, value in best.items() if value != plain[name] or name == "model"}
-    preset = {"format": PRESET_FORMAT, "settings": changed, "val_mean": search.best_value}
-    preset |= {"trials": len(finished), "runs": runs}
+    settings = _changed(search.best_trial.user_attrs["settings"])
+    preset = {"format": PRESET_FORMAT, "settings": settings, "val_mean": search.best_value}
+    preset |= {"trials": len(finished), "runs": runs, "searched": list(ladders)}
     if output is not None:
         write_json(Path(output), preset)
     return preset
+
+
+def _changed(settings: dict[str, Any]) -> dict[str, Any]:
+    """The model, and what differs from its defaults. A setting added in a later release changes nothing."""
+    plain = Settings(**MODEL_DEFAULTS[settings["model"]]).to_json()
+    return {name: value for name, value in settings.items() if value != plain[name] or name == "model"}
 
 
 def _is_ordered(values: list[Any]) -> bool:
@@ -145,7 +156,7 @@ def _open_study(optuna: Any, path: str | os.PathLike | None, name: str) -> Any:
     if path is not None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
     return optuna.create_study(
-        storage=None if path is None else f"sqlite:///{os.fspath(path)}",
+        storage=None if path is None else f"sqlite:///file:{quote(quote(os.path.abspath(path)))}?uri=true",
         study_name=name,
         direction="maximize",
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3),

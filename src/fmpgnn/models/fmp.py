@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, ReLU, Sequential
+from torch.nn import Linear, ReLU
 
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.validation import check_count, check_number
@@ -46,12 +46,30 @@ class _Network(torch.nn.Module):
         return self.decoder(x)
 
 
+class _Update(torch.nn.Sequential):
+    """A two-layer MLP that starts as the identity, ``relu(z) − relu(−z)``."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(Linear(channels, 2 * channels), ReLU(), Linear(2 * channels, channels))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        first_weight, first_bias, second_weight, second_bias = self.parameters()
+        identity = torch.eye(len(second_bias))
+        second_weight.copy_(first_weight.copy_(torch.cat([identity, -identity])).T)
+        first_bias.zero_()
+        second_bias.zero_()
+
+
 class FMPmlp(_Network):
     """Dropout → linear → ``X + MLP(Z(X))``, twice → linear, with ReLU and dropout after each graph layer.
 
+    The MLPs start as the identity and ``Θ`` at ``init="heat"``, so each layer begins as a step of diffusion.
+
     Args:
         in_channels: Input width, or -1 to take it from the first input.
-        hidden_channels: Width of the graph layers and of their two-layer MLPs.
+        hidden_channels: Width of the graph layers. Their two-layer MLPs are twice as wide inside.
         out_channels: Number of logits.
         num_layers: Number of :class:`FramletConv` layers.
         input_dropout, dropout: Dropout on the input, and after each graph layer.
@@ -80,11 +98,10 @@ class FMPmlp(_Network):
     ) -> None:
         super().__init__(in_channels, hidden_channels, out_channels, input_dropout, dropout)
         check_count("num_layers", num_layers)
+        if kwargs.get("init") is None and kwargs.get("mixing") != "psd":
+            kwargs["init"] = "heat"
         for _ in range(num_layers):
-            update = Sequential(
-                Linear(hidden_channels, hidden_channels), ReLU(), Linear(hidden_channels, hidden_channels)
-            )
-            self.layers.append(FramletConv(hidden_channels, act=update, **kwargs))
+            self.layers.append(FramletConv(hidden_channels, act=_Update(hidden_channels), **kwargs))
 
 
 class FMPode(_Network):

@@ -11,7 +11,6 @@ from fmpgnn.graph.modes import can_read, largest
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
-from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, Rates, propagators
@@ -62,6 +61,7 @@ class FMPODEBlock(FrameletLayer):
         torch.Size([3, 4, 16])
     """
 
+    default_init = "heat"
     beta: Tensor | None
 
     def __init__(
@@ -86,14 +86,9 @@ class FMPODEBlock(FrameletLayer):
         adjoint: bool = False,
         cached: bool = True,
     ) -> None:
-        super().__init__(channels, None, Frame(bank, levels, dilation, tol, order), mixing, cached)
+        super().__init__(channels, None, Frame(bank, levels, dilation, tol, order), mixing, init, cached)
         check_number("time", time, low=0)
         check_option("method", method, ("exact", *ADAPTIVE_METHODS, *FIXED_STEPS))
-        if init is not None:
-            name, starts = (
-                ("init for mixing='psd': init", ()) if mixing == "psd" else ("init", ("heat", "zero"))
-            )
-            check_option(name, init, (*starts, "glorot"))
         if substeps is not None:
             check_count("substeps", substeps)
             check_number("substeps", substeps, 1, MAX_STEPS)
@@ -103,8 +98,6 @@ class FMPODEBlock(FrameletLayer):
         check_positive("atol", atol)
 
         self.method, self.source, self._start_time = method, source, float(time)
-        self.init = init or ("psd" if mixing == "psd" else "heat")
-        self._heat_rate = _heat_rate(self.frame) if self.init == "heat" else 0.0
         self.time = torch.nn.Parameter(torch.empty(())) if learn_time else float(time)
         self._flow = LinearFlow(self.frame, substeps)
         self._solver = (
@@ -116,14 +109,7 @@ class FMPODEBlock(FrameletLayer):
         return self._theta_shape(in_channels, in_channels) | {"beta": (in_channels,) if self.source else None}
 
     def _reset_mixing(self) -> None:
-        theta = self._stored_theta
-        if self.init == "psd":
-            mixings.fill_psd(theta)
-        elif self.init == "glorot":
-            mixings.fill_random(theta)
-        else:
-            mixings.fill_identity(theta, self._heat_rate)
-            torch.nn.init.zeros_(theta.detach()[0])
+        self._reset_theta()
         if self.beta is not None:
             torch.nn.init.constant_(self.beta, 0.1)
 
@@ -201,17 +187,6 @@ class FMPODEBlock(FrameletLayer):
 
     def _describe(self) -> str:
         return f"{self.frame.describe()}, method={self.method!r}"
-
-
-def _heat_rate(frame: Frame) -> float:
-    """The multiple of the identity at which the high passes give ``M(1) = −I``."""
-    gain = float(frame.passes(torch.ones((), dtype=torch.float64, device="cpu"))[1:].sum())
-    if abs(gain) < 1e-6:
-        raise ValueError(
-            f"init='heat' needs a high pass at λ = 1, where {frame.describe()}, dilation={frame.dilation} "
-            "has none; lower dilation or use init='zero'"
-        )
-    return -1 / gain
 
 
 def _is_finite(x: Tensor) -> bool:

@@ -1,5 +1,7 @@
 """The ``theta`` that both framelet message-passing layers learn."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,9 @@ from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.base import SpectralLayer
 from fmpgnn.spectral.frame import Frame
 
+# At a zero factor, a "psd" matrix would have no gradient.
+_PSD_START = 0.1
+
 
 class FrameletLayer(SpectralLayer):
     """A layer with one channel mixing ``Θ_r`` for each pass of a frame."""
@@ -15,12 +20,42 @@ class FrameletLayer(SpectralLayer):
     theta = mixings.matrices("theta")
     _matrix_dims = (1, 2)
 
+    default_init: str
+
     def __init__(
-        self, in_channels: int, out_channels: int | None, frame: Frame, mixing: str, cached: bool
+        self,
+        in_channels: int,
+        out_channels: int | None,
+        frame: Frame,
+        mixing: str,
+        init: str | None,
+        cached: bool,
     ) -> None:
         super().__init__(in_channels, out_channels, cached)
         check_option("mixing", mixing, mixings.FRAMELET_MIXINGS)
+        if init is not None:
+            check_option("init", init, ("heat", "zero", "glorot"))
+        if mixing == "psd" and init in ("heat", "zero"):
+            raise ValueError(
+                f"mixing='psd' cannot learn from init={init!r}; leave init unset, or use 'glorot'"
+            )
         self.frame, self.mixing = frame, mixing
+        self.init = init or ("psd" if mixing == "psd" else self.default_init)
+        self._high_pass_start = _heat_rate(frame) if self.init == "heat" else 0.0
+
+    @torch.no_grad()
+    def _reset_theta(self) -> None:
+        theta = self._stored_theta
+        if self.init == "glorot":
+            # A diagonal entry has one input and one output.
+            bound = math.sqrt(6 / (2 if theta.dim() == 2 else theta.size(1) + theta.size(2)))
+            theta.uniform_(-bound, bound)
+            return
+        diagonals = theta.zero_() if theta.dim() == 2 else theta.zero_().diagonal(dim1=1, dim2=2)
+        if self.init == "psd":
+            diagonals.fill_(math.sqrt(_PSD_START))
+        else:
+            diagonals[1:] = self._high_pass_start
 
     @property
     def _stored_theta(self) -> Tensor:
@@ -34,3 +69,14 @@ class FrameletLayer(SpectralLayer):
     def _theta_shape(self, in_channels: int, out_channels: int) -> dict[str, tuple[int, ...] | None]:
         shape = (len(self.frame.filters), in_channels, out_channels)
         return {mixings.stored_name("theta", self.mixing): shape[:2] if self.mixing == "diagonal" else shape}
+
+
+def _heat_rate(frame: Frame) -> float:
+    """The multiple of the identity at which the high passes give ``M(1) = −I``."""
+    gain = float(frame.passes(torch.ones((), dtype=torch.float64, device="cpu"))[1:].sum())
+    if abs(gain) < 1e-6:
+        raise ValueError(
+            f"init='heat' needs a high pass at λ = 1, where {frame.describe()}, dilation={frame.dilation} "
+            "has none; lower dilation or use init='zero'"
+        )
+    return -1 / gain

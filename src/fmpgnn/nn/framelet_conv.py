@@ -10,7 +10,6 @@ from torch_geometric.nn.resolver import activation_resolver
 
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.signals import from_working, to_working
-from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.frame import Frame
@@ -34,6 +33,7 @@ class FramletConv(FrameletLayer):
         bank, levels, dilation, tol, order: The frame, as for :class:`Framelets`.
         mixing: The form of each ``Θ_r``: ``"full"``, ``"diagonal"``, ``"symmetric"`` or ``"psd"``. All but
             ``"full"`` need equal widths.
+        init: The start of ``Θ``: ``"glorot"`` by default, or another of :class:`FMPODEBlock`'s.
         act: The name of a ``torch.nn`` activation, a module, or ``None``.
         residual: Whether to add ``X``. A linear map carries it when the widths differ.
         bias: Whether to learn a bias.
@@ -51,6 +51,7 @@ class FramletConv(FrameletLayer):
         torch.Size([4, 32])
     """
 
+    default_init = "glorot"
     bias: Tensor | None
     skip: Tensor | None
 
@@ -65,14 +66,18 @@ class FramletConv(FrameletLayer):
         tol: float = 1e-4,
         order: int | None = None,
         mixing: str = "full",
+        init: str | None = None,
         act: str | Callable[[Tensor], Tensor] | None = "relu",
         residual: bool = True,
         bias: bool = True,
         cached: bool = True,
     ) -> None:
-        super().__init__(in_channels, out_channels, Frame(bank, levels, dilation, tol, order), mixing, cached)
+        super().__init__(
+            in_channels, out_channels, Frame(bank, levels, dilation, tol, order), mixing, init, cached
+        )
         self.residual, self._has_bias = residual, bias
         self._table = self.frame.fit_passes()
+        self.act: Callable[[Tensor], Tensor] | None = None
         self._create_parameters()
         # Set last, so that a module which the caller has initialised stays as it is.
         self.act = _activation(act)
@@ -96,15 +101,14 @@ class FramletConv(FrameletLayer):
         }
 
     def _reset_mixing(self) -> None:
-        (mixings.fill_psd if self.mixing == "psd" else mixings.fill_random)(self._stored_theta)
+        self._reset_theta()
         inits.zeros(self.bias)
         inits.glorot(self.skip)
 
     def reset_parameters(self) -> None:
         """Start all learnable parameters afresh, the activation's too."""
         super().reset_parameters()
-        for child in self.children():
-            inits.reset(child)
+        inits.reset(self.act)
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
         x, graph = self._inputs(x, edge_index, edge_weight)

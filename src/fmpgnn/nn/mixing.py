@@ -4,7 +4,6 @@ A constrained parameter ``theta`` is stored as ``raw_theta``. torch's own parame
 same, but their modules cannot be pickled.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -13,8 +12,6 @@ from torch.nn import Module
 
 CONSTRAINED = ("symmetric", "psd")
 FRAMELET_MIXINGS = ("full", "diagonal", *CONSTRAINED)
-# At a zero factor, a "psd" matrix would have no gradient.
-_PSD_START = 0.1
 
 
 def stored_name(name: str, mixing: str) -> str:
@@ -58,19 +55,3 @@ def _assign(raw: Tensor, value: Tensor, mixing: str, dims: tuple[int, int]) -> N
     if (_constrain(factor, mixing, dims) - value).norm() > 1e-5 * value.norm():
         raise ValueError(f"mixing={mixing!r} cannot hold these matrices; use mixing='full'")
     raw.copy_(factor)
-
-
-@torch.no_grad()
-def fill_random(raw: Tensor) -> None:
-    """Glorot's uniform start for each pass; a diagonal entry has one input and one output."""
-    fans = 2 if raw.dim() == 2 else raw.size(1) + raw.size(2)
-    raw.uniform_(-math.sqrt(6 / fans), math.sqrt(6 / fans))
-
-
-@torch.no_grad()
-def fill_identity(raw: Tensor, scale: float) -> None:
-    (raw if raw.dim() == 2 else raw.zero_().diagonal(dim1=1, dim2=2)).fill_(scale)
-
-
-def fill_psd(raw: Tensor) -> None:
-    fill_identity(raw, math.sqrt(_PSD_START))

@@ -77,7 +77,7 @@ def fractional_laplacian(
     add_self_loops: bool = False,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """The dense matrix ``S^α = U Σ^α Vᵀ``, over the non-zero singular values of ``D_in^-½ A D_out^-½``.
+    """The dense matrix ``S^α = U Σ^α Vᵀ``, over the non-zero singular values of ``S``.
 
     Its entries away from the graph's edges are the "virtual edges" of Maskey et al. (2023).
 
@@ -106,8 +106,8 @@ def fractional_laplacian(
     graph = resolve(edge_index, edge_weight, num_nodes, cached=True)
     if graph.num_nodes > MAX_DENSE_SIDE:
         raise ValueError(
-            f"a graph of {graph.num_nodes:,} nodes is too large for a dense matrix (limit {MAX_DENSE_SIDE:,}); "
-            "apply the operator with FLodeConv, using rank or solver='polynomial'"
+            f"a graph of {graph.num_nodes:,} nodes is too large for a dense matrix "
+            f"(limit {MAX_DENSE_SIDE:,}); use FLodeConv with rank or solver='polynomial'"
         )
     given = [tensor for tensor in (torch.empty(0), alpha, graph.edge_weight) if isinstance(tensor, Tensor)]
     dtype = functools.reduce(torch.promote_types, map(working_dtype, given))

@@ -1,0 +1,284 @@
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.datasets import webkb
+
+from fmpgnn.experiments import load_dataset, load_model, loop, train, training, tune
+from fmpgnn.experiments.cli import main
+from fmpgnn.experiments.networks import build_model
+from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings, presets, task_name
+from fmpgnn.experiments.task import make_task
+
+QUICK = {"runs": 2, "num_epochs": 6, "hidden_channels": 8, "progress": False}
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(isolated, tmp_path, monkeypatch):
+    monkeypatch.setenv("FMPGNN_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def data():
+    y = torch.arange(60) % 3
+    part = torch.arange(60) // 20
+    masks = {f"{name}_mask": part == index for index, name in enumerate(("train", "val", "test"))}
+    return Data(torch.randn(60, 5) + 2 * torch.eye(5)[y], torch.randint(60, (2, 150)), y=y, **masks)
+
+
+def scores(result):
+    return [(run["val"], run["test"], run["epoch"]) for run in result["runs"]]
+
+
+@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+def test_every_model_repeats_and_survives_saving(model, data, device, tmp_path):
+    options = QUICK | {"model": model, "device": device, "normalize_features": True, "averaging": 0.5}
+    state = torch.get_rng_state()
+    result = train(data, save=tmp_path / "model.pt", **options)
+    assert torch.equal(state, torch.get_rng_state())
+    if device.type == "cpu":
+        assert scores(result) == scores(train(data, **options))
+    predicted = load_model(tmp_path / "model.pt").predict(Data(data.x, data.edge_index)).argmax(1)
+    best = max(result["runs"], key=lambda run: run["val"])
+    assert 100 * (predicted == data.y)[data.test_mask].float().mean() == pytest.approx(best["test"])
+
+
+def test_the_demo_beats_both_baselines(capsys):
+    main(["demo"])
+    ours, mlp, gcn = (float(line.split()[5]) for line in capsys.readouterr().out.splitlines()[-3:])
+    assert ours > mlp > gcn
+
+
+def test_test_labels_decide_nothing(data):
+    relabelled = data.clone()
+    relabelled.y[data.test_mask] = 0
+    options = QUICK | {"consistency": 1.0}
+    first, second = (train(d, **options)["runs"] for d in (data, relabelled))
+    assert [(run["val"], run["epoch"]) for run in first] == [(run["val"], run["epoch"]) for run in second]
+    assert tune(data, trials=3, **options) == tune(relabelled, trials=3, **options)
+
+
+def test_early_stopping(data):
+    epochs, settings = [], make_settings("mlp", patience=4)
+    fit = loop.fit(
+        make_task(data, settings, "cpu"), settings, 0, progress=False, report=lambda e, _: epochs.append(e)
+    )
+    assert epochs[-1] == fit.epoch + 4
+
+
+def test_roc_auc_counts_ties_as_half():
+    margins, y = torch.randint(5, (200,)).float(), torch.randint(2, (200,))
+    pairs = margins[y == 1, None] - margins[y == 0]
+    logits = torch.stack([torch.zeros(200), margins], dim=1)
+    assert loop.score(logits, y, "roc_auc") == pytest.approx(50 * float((pairs.sign() + 1).mean()))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_an_interrupted_command_resumes(named, data, tmp_path, monkeypatch):
+    options = QUICK | {"runs": 3, "json": tmp_path / "out.json" if named else None}
+    expected, started = scores(train(data, **QUICK | {"runs": 3})), []
+
+    def interrupted(task, settings, run, **kwargs):
+        started.append(run)
+        if started == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return loop.fit(task, settings, run, **kwargs)
+
+    monkeypatch.setattr(training, "fit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(data, **options)
+    assert scores(train(data, **options)) == expected and started == [0, 1, 2, 2]
+
+
+def test_a_result_file_is_never_mixed_or_lost(data, tmp_path):
+    path = tmp_path / "out.json"
+    path.write_text("notes")
+    first = train(data, json=path, **QUICK)
+    second = train(data, json=path, **QUICK | {"seed": 5})
+    train(data, json=path, **QUICK | {"seed": 5, "runs": 1})
+    assert (tmp_path / "out.json.1").read_text() == "notes"
+    assert [json.loads(file.read_text()) for file in (tmp_path / "out.json.2", path)] == [first, second]
+    assert second["test_mean"] == pytest.approx(np.mean([run["test"] for run in second["runs"]]))
+    assert second["versions"]["torch"] == torch.__version__ and second["settings"]["seed"] == 5
+
+
+def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
+    options = QUICK | {
+        "study": tmp_path / "a study?.db",
+        "learning_rate": 0.03,
+        "output": tmp_path / "best.json",
+    }
+    first, second = (tune(data, trials=trials, **options) for trials in (2, 4))
+    assert (first["trials"], second["trials"]) == (2, 4) and second["val_mean"] >= first["val_mean"]
+    assert second["settings"]["learning_rate"] == 0.03 and options["study"].exists()
+    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", None)
+    assert tune(data, trials=4, **options) == second == json.loads(options["output"].read_text())
+
+
+def test_a_missing_extra_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(SystemExit, match=r'pip install "\.\[tune\]"'):
+        main(["tune", "--dataset", "demo"])
+
+
+def test_transforms():
+    edge_index, everyone = torch.tensor([[1, 2, 3], [2, 4, 0]]), torch.ones(5, dtype=torch.bool)
+    masks = dict.fromkeys(("train_mask", "val_mask", "test_mask"), everyone)
+    data = Data(torch.tensor([[0.1, 0.2]] * 2 + [[3.0, 4.0]] * 3), edge_index, y=torch.arange(5), **masks)
+    options = {"lcc": True, "undirected": True, "self_loops": 0.5, "normalize_features": True, "norm_dim": 1}
+    task = make_task(data, make_settings(**options), "cpu")
+    assert task.y.tolist() == [1, 2, 4]
+    torch.testing.assert_close(task.x, torch.tensor([[0.1, 0.2], [0.6, 0.8], [0.6, 0.8]]))
+    dense = torch.zeros(3, 3).index_put(tuple(task.graph.edge_index), task.graph.edge_weight)
+    assert dense.tolist() == [[0.5, 1, 0], [1, 0.5, 1], [0, 1, 0.5]]
+
+
+def test_the_authors_flags_reach_the_layer(tmp_path):
+    flags = """
+        -n --norm_ord sum --norm_dim 1 -u --self_loops 1 -l --sparsity 0.5 --layer_norm --hidden_channels
+        6 --num_layers 2 --exponent 0.5 --spectral_shift learnable --step_size 0.1 --channel_mixing s
+        --no_sharing --init xavier_normal -r --equation s --encoder_layers 2 --decoder_layers 1
+        --input_dropout 0.1 --decoder_dropout 0.1 --optimizer Adamax --learning_rate 0.1 --weight_decay 0
+        --num_epochs 2 --patience 1 --gcn -v
+    """
+    main(
+        [
+            "train",
+            "--model",
+            "fLode",
+            "--dataset",
+            "DEMO",
+            "--runs",
+            "1",
+            "--save",
+            str(tmp_path / "m"),
+            *flags.split(),
+        ]
+    )
+    conv = load_model(tmp_path / "m").model.conv
+    assert (conv.equation, conv.rank, conv.normalize, conv.residual) == ("heat", 0.5, True, False)
+    assert conv.weight.shape == (2, 6, 6) and conv.alpha.tolist() == [0.5, 0.5] and conv.shift.requires_grad
+
+
+@pytest.mark.parametrize("name", presets())
+def test_presets_are_found_and_can_be_overridden(name):
+    stored = presets()[name]["settings"]
+    task = {key: stored[key] for key in ("model", "dataset", "split", "undirected", "lcc") if key in stored}
+    settings = make_settings(best=True, **task)
+    assert task_name(settings) == name and settings == make_settings(**stored)
+    assert make_settings(best=True, **task, learning_rate=0.123) == dataclasses.replace(
+        settings, learning_rate=0.123
+    )
+    build_model(settings, 5, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --dataset imagenet", "unknown dataset='imagenet'.*'cora'"),
+        ("train", "--dataset"),
+        ("train --dataset demo -b", "no preset"),
+        ("train --dataset demo --runs 0", "runs"),
+        ("train --dataset demo --metric roc_auc", "two classes"),
+        ("train --dataset demo --method rk9", "method='rk9'"),
+        (f"train --preset {__file__}", "not a preset"),
+        (f"predict {__file__}", "not a model"),
+    ],
+)
+def test_mistakes_end_in_one_line(arguments, message):
+    with pytest.raises(SystemExit, match=message) as stop:
+        main(arguments.split())
+    assert "\n" not in str(stop.value)
+
+
+def test_a_failed_download_says_which_files_go_where(tmp_path, monkeypatch):
+    def offline(*args):
+        raise OSError("no route")
+
+    monkeypatch.setattr(webkb, "download_url", offline)
+    with pytest.raises(SystemExit, match=f"out1_graph_edges.txt.* in {tmp_path}/texas/raw$"):
+        main(["train", "--dataset", "Texas", "--root", str(tmp_path)])
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "metric"), [("Roman-empire", 18, "accuracy"), ("Questions", 2, "roc_auc")]
+)
+def test_loading_on_generated_files(name, classes, metric, tmp_path):
+    stem, random = name.lower().replace("-", "_"), np.random.default_rng(0)
+    parts = random.integers(3, size=(10, 90))
+    (tmp_path / stem / "raw").mkdir(parents=True)
+    np.savez(
+        tmp_path / stem / "raw" / f"{stem}.npz",
+        node_features=random.random((90, 7), dtype=np.float32),
+        node_labels=np.arange(90) % classes,
+        edges=random.integers(90, size=(200, 2)),
+        **{f"{part}_masks": parts == index for index, part in enumerate(("train", "val", "test"))},
+    )
+    result = train(model="flode", dataset=name, root=tmp_path, **QUICK)
+    assert result["metric"] == metric and [run["split"] for run in result["runs"]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "nodes", "splits"),
+    [
+        ("Cora", "public", 2708, 1),
+        ("CiteSeer", "geom-gcn", 3327, 10),
+        ("Actor", "public", 7600, 10),
+        ("cornell-legacy", "public", 183, 10),
+        ("Minesweeper", "public", 10_000, 10),
+    ],
+)
+def test_real_graphs_load(name, split, nodes, splits, data_root):
+    task = make_task(load_dataset(name, data_root, split), make_settings(), "cpu")
+    assert (len(task.y), len(task.splits)) == (nodes, splits)
+
+
+def test_import_is_light_and_use_is_quiet():
+    code = """
+import sys, torch, torch_geometric, warnings
+warnings.simplefilter("error")
+before = set(sys.modules)
+import fmpgnn
+heavy = ("fmpgnn.experiments", "matplotlib", "optuna", "scipy", "torchdiffeq")
+assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
+x, edges, weight = torch.randn(3, 2), torch.tensor([[0, 1], [1, 2]]), torch.ones(2, requires_grad=True)
+adjoint = fmpgnn.FMPODEBlock(2, method="dopri5", adjoint=True)
+for layer in (fmpgnn.FramletConv(2), fmpgnn.FMPODEBlock(2), adjoint):
+    layer(x, edges, weight).sum().backward()
+fmpgnn.FLodeConv(2, steps=2)(x, edges).sum().backward()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("model", ["fmp-mlp", "fmp-ode", "flode", "gcn"])
+def test_checkpoints_of_format_1_still_predict(model):
+    stored = torch.load(STORED / "format-1" / "predictions.pt")
+    data = Data(stored["x"], stored["edge_index"])
+    predicted = load_model(STORED / "format-1" / f"{model}.pt").predict(data)
+    torch.testing.assert_close(predicted, stored[model], atol=1e-4, rtol=0)
+
+
+def test_results_and_studies_of_format_1_still_open(tmp_path, monkeypatch):
+    folder = Path(shutil.copytree(STORED / "format-1", tmp_path / "stored"))
+    data = Data(
+        **{
+            key: value
+            for key, value in torch.load(folder / "predictions.pt").items()
+            if key not in MODEL_DEFAULTS
+        }
+    )
+    result = json.loads((folder / "result.json").read_text())
+    assert make_settings(**result["settings"]).to_json().items() >= result["settings"].items()
+    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", None)
+    assert tune(data, trials=2, study=folder / "study.db", **QUICK) == json.loads(
+        (folder / "preset.json").read_text()
+    )

@@ -186,6 +186,7 @@ def test_presets_are_found_and_can_be_overridden(name):
         ("train --dataset imagenet", "unknown dataset='imagenet'.*'cora'"),
         ("train", "--dataset"),
         ("train --dataset demo -b", "no preset"),
+        ("train --dataset demo --json .", "name a regular file"),
         ("train --dataset demo --runs 0", "runs"),
         ("train --dataset demo --metric roc_auc", "two classes"),
         ("train --dataset demo --method rk9", "method='rk9'"),

@@ -25,6 +25,21 @@ def test_large_paths_equal_small_ones(name, large_bytes, monkeypatch):
         assert_near(ours, theirs, 2e-5, floor=float(x.detach().norm()))
 
 
+@each("twice")
+def test_a_gradient_penalty_on_a_large_signal(name, monkeypatch):
+    module, (x, edge_index, weight) = make(name, "cpu"), random_graph("cpu")
+    inputs = [x.requires_grad_(), *module.parameters()]
+
+    def penalty_gradients():
+        (slope,) = torch.autograd.grad(module(x, edge_index, weight).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum() + x.sum(), inputs, materialize_grads=True)
+
+    expected = penalty_gradients()
+    monkeypatch.setattr(memory, "_LARGE_BYTES", 64)
+    for ours, theirs in zip(penalty_gradients(), expected, strict=True):
+        assert_near(ours, theirs, 2e-5, floor=1.0)
+
+
 def test_rectangular_product_and_its_derivatives(device):
     row, col = torch.randint(5, (12,)).to(device), torch.randint(7, (12,)).to(device)
     layout, _ = merge_entries(row, col, (5, 7), symmetric=False)

@@ -41,6 +41,8 @@ def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, 
     numbers = {"alpha": settings.exponent, "step_size": settings.step_size, "shift": settings.spectral_shift}
     for name, value in numbers.items():
         options |= {f"learn_{name}": True} if value == "learnable" else {f"learn_{name}": False, name: value}
+    if settings.solver == "svd":
+        options["order"] = None  # So that --solver svd can override a polynomial preset.
     options |= _pick(settings, "solver", "flow", "bidirectional")
     options |= _pick(settings, "encoder_layers", "decoder_layers", "decoder_dropout")
     options |= {

@@ -12,7 +12,7 @@ import torch
 from torch_geometric.data import Data
 
 from fmpgnn.experiments.settings import Settings
-from fmpgnn.graph.disk import atomic_write, digest
+from fmpgnn.graph.disk import atomic_write, check_regular, digest
 
 RESULT_FORMAT = 1
 _PACKAGES = ("fmpgnn", "torch", "torch-geometric", "torchdiffeq", "numpy", "scipy")
@@ -62,7 +62,8 @@ def summarize(experiment: dict[str, Any], runs: list[dict[str, Any]]) -> dict[st
 
 def finished_runs(path: Path, experiment: dict[str, Any]) -> list[dict[str, Any]]:
     """The runs of this experiment in ``path``. Any other file there is renamed, never overwritten."""
-    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+    check_regular(path)
+    if not path.exists() or path.stat().st_size == 0:
         return []
     try:
         stored = read_json(path, "result file", "runs", *experiment)

@@ -40,6 +40,7 @@ SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
         "decoder_layers": (1, 2),
         "bidirectional": _BOTH,
         "no_sharing": _BOTH,
+        "gcn": _BOTH,
     },
     "mlp": _COMMON,
     "gcn": _DIRECTED,

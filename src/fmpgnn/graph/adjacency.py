@@ -11,9 +11,10 @@ def merge_entries(
 ) -> tuple[Layout, Tensor]:
     """The layout of the distinct entries, and the slot in it of each given entry."""
     width = max(shape[1], 1)
-    keys, slot = compact(row * width + col, shape[0] * width).unique(return_inverse=True)
-    distinct_row = keys // width
-    layout = Layout(distinct_row, keys - distinct_row * width, shape, symmetric=symmetric)
+    limit = shape[0] * width
+    keys, slot = compact(col, limit).add(compact(row, limit), alpha=width).unique(return_inverse=True)
+    distinct_row = keys.div(width, rounding_mode="trunc")
+    layout = Layout(distinct_row, keys.sub(distinct_row, alpha=width), shape, symmetric=symmetric)
     return layout, compact(slot, keys.numel())
 
 
@@ -25,13 +26,11 @@ class Adjacency:
     """
 
     def __init__(self, edge_index: Tensor, num_nodes: int, *, symmetric: bool, self_loops: bool) -> None:
-        source, target = edge_index
-        loops = torch.arange(num_nodes if self_loops else 0, device=edge_index.device)
+        source, target = compact(edge_index, num_nodes)
+        loops = torch.arange(num_nodes if self_loops else 0, dtype=source.dtype, device=source.device)
         if self_loops:
-            has_loop = torch.zeros_like(loops, dtype=torch.bool).index_fill_(
-                0, source[source == target], True
-            )
-            loops = loops[~has_loop]
+            lacks_loop = torch.ones_like(loops, dtype=torch.bool)
+            loops = loops[lacks_loop.index_fill_(0, edge_index[0][source == target], False)]
         rows, cols = ([target, source], [source, target]) if symmetric else ([target], [source])
         shape = (num_nodes, num_nodes)
         self.layout, slot = merge_entries(

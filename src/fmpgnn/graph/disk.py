@@ -14,9 +14,15 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 
+def check_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise OSError(f"{path} is a folder or a device; name a regular file")
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only once it is complete."""
+    check_regular(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:

@@ -51,7 +51,7 @@ def graph_of(
     x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None, *, cached: bool = True
 ) -> PreparedGraph:
     """The graph whose nodes are the rows of ``x``."""
-    if isinstance(edge_index, GraphLike):
+    if isinstance(edge_index, (Tensor, PreparedGraph)):
         edges = edge_index.edge_index if isinstance(edge_index, PreparedGraph) else edge_index
         validation.check_device("x", x, "edge_index", edges)
     return resolve(edge_index, edge_weight, x.size(-2), cached=cached)

@@ -40,9 +40,10 @@ class Layout:
         return SparseMatrix(values, values_t, self.rowptr, self.col, self.rowptr_t, self.col_t)
 
 
-def _pointers(sorted_row: Tensor, num_rows: int) -> Tensor:
-    bounds = torch.arange(num_rows + 1, dtype=sorted_row.dtype, device=sorted_row.device)
-    return torch.searchsorted(sorted_row, bounds, out_int32=sorted_row.dtype == torch.int32)
+def _pointers(row: Tensor, num_rows: int) -> Tensor:
+    pointers = row.new_zeros(num_rows + 1)
+    torch.cumsum(row.bincount(minlength=num_rows), 0, out=pointers[1:])
+    return pointers
 
 
 class SparseMatrix:
@@ -77,6 +78,8 @@ class SparseMatrix:
             product = self.matmul(x) if factor == 1 else factor * self.matmul(x)
             return product if minus is None else product - minus
         rowptr, col = self.indices[:2]
+        # While gradients are on, some other operation may have saved `minus`.
+        overwrite = overwrite and not torch.is_grad_enabled()
         if x.dim() == 2:
             return kernels.recur(rowptr, col, self.values, x, minus, factor, overwrite)
         minus = None if minus is None else as_columns(minus)

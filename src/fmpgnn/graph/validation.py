@@ -39,7 +39,7 @@ def check_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> N
 
 
 def check_features(x: object, *, name: str = "x", allow_complex: bool = False) -> None:
-    if isinstance(x, tuple | list):
+    if isinstance(x, (tuple, list)):
         raise ValueError(
             f"{name} is a {type(x).__name__}, but spectral filters have no bipartite (x_src, x_dst) form; "
             "pass one tensor that holds all nodes"

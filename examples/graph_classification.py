@@ -6,42 +6,43 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.utils import degree, to_undirected
+from torch_geometric.utils import to_undirected
 
-from fmpgnn import FrameletShrinkConv, FramletConv, framelet_pool
+from fmpgnn import FramletConv, framelet_pool
 
 
 def random_graph(kind):
     """Edges that are uniform (0), join near neighbours on a ring (1), or cross between two sides (2)."""
     n = 2 * int(torch.randint(10, 20, ()))
-    source = torch.randint(n, (2 * n,))
+    source = torch.randint(n, (3 * n,))
     steps = [
-        torch.randint(1, n, (2 * n,)),
-        torch.randint(1, 5, (2 * n,)),
-        2 * torch.randint(n // 2, (2 * n,)) + 1,
+        torch.randint(1, n, (3 * n,)),
+        torch.randint(1, 4, (3 * n,)),
+        2 * torch.randint(n // 2, (3 * n,)) + 1,
     ]
     edge_index = to_undirected(torch.stack([source, (source + steps[kind]) % n]), num_nodes=n)
     # The features say nothing of the class. Noise excites every frequency, for the filters to measure.
-    x = torch.cat([degree(edge_index[0], n).unsqueeze(1) / 4, torch.randn(n, 15)], dim=1)
-    return Data(x, edge_index, y=torch.tensor([kind]))
+    return Data(torch.randn(n, 64), edge_index, y=torch.tensor([kind]))
 
 
 class Net(torch.nn.Module):
-    def __init__(self, width=32):
+    def __init__(self, width=64):
         super().__init__()
-        self.first = FrameletShrinkConv(-1, width, bank="linear", dilation=-1)
-        self.second = FramletConv(width, bank="linear", dilation=-1)
-        self.head = torch.nn.Sequential(torch.nn.BatchNorm1d(5 * width), torch.nn.Linear(5 * width, 3))
+        self.conv = FramletConv(width, mixing="diagonal", init="zero", act=None)
+        self.head = torch.nn.Sequential(
+            torch.nn.BatchNorm1d(7), torch.nn.Linear(7, 32), torch.nn.ReLU(), torch.nn.Linear(32, 3)
+        )
 
     def forward(self, batch):
-        x = self.second(self.first(batch.x, batch.edge_index), batch.edge_index)
-        options = {"batch": batch.batch, "size": batch.num_graphs, "bank": "linear", "dilation": -1}
-        energies = framelet_pool(x, batch.edge_index, reduce="energy", **options)
-        return self.head(F.normalize(energies, p=1))
+        x = self.conv(batch.x, batch.edge_index)
+        frame = {"bank": "meyer", "levels": 3, "dilation": -2, "tol": 1e-2}
+        energies = framelet_pool(x, batch.edge_index, batch=batch.batch, reduce="energy", **frame)
+        # Each band's share of the energy, over all channels: a histogram of the graph's spectrum.
+        return self.head(F.normalize(energies.unflatten(1, (7, -1)).sum(-1), p=1))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=20)
+parser.add_argument("--epochs", type=int, default=10)
 epochs = parser.parse_args().epochs
 
 torch.manual_seed(0)

@@ -62,6 +62,13 @@ def test_long_times_where_the_spectrum_stops_short_of_2(mixing, high_pass, optio
     )
 
 
+@pytest.mark.parametrize(("bank", "tol"), [("haar", 1e-11), ("meyer", 1e-8)])
+def test_tight_tolerances_in_float64(bank, tol):
+    block = perturbed(FMPODEBlock(4, bank=bank, tol=tol, time=4.0, mixing="full")).double()
+    graph = random_graph("cpu", dtype=torch.float64)
+    assert_near(block(*graph), reference.ode_block(block, *graph), tol, floor=float(graph[0].norm()))
+
+
 def test_a_fast_rotation(device):
     block = FMPODEBlock(2, time=20.0, mixing="full", init="zero").to(device)
     block.theta.data[1] = torch.tensor([[0.0, 3.0], [-3.0, 0.0]])

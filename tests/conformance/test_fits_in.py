@@ -224,6 +224,15 @@ def test_reset_parameters_forgets_everything(name):
 
 
 @each("layer")
+def test_building_on_the_meta_device(name):
+    with torch.device("meta"):
+        layer = SUBJECTS[name].build(4)
+    expected, graph = make(name, "cpu"), random_graph("cpu")
+    layer.load_state_dict(expected.state_dict(), assign=True)
+    assert_near(layer(*graph), expected(*graph), 1e-6)
+
+
+@each("layer")
 def test_pyg_containers_hooks_and_subclasses(name, device):
     layer, (x, edge_index, weight) = make(name, device), random_graph(device)
     expected = layer(x, edge_index, weight)

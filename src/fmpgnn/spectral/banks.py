@@ -38,7 +38,10 @@ class FilterBank:
 
     def __call__(self, angles: Tensor) -> Tensor:
         """All responses, ``[1 + K, *angles.shape]``, the low pass first."""
-        return torch.stack([torch.as_tensor(f(angles)).to(angles).expand_as(angles) for f in self.filters])
+        responses = (
+            torch.as_tensor(f(angles), dtype=angles.dtype, device=angles.device) for f in self.filters
+        )
+        return torch.stack([response.expand_as(angles) for response in responses])
 
     def __len__(self) -> int:
         return len(self.filters)

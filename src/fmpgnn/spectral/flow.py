@@ -139,7 +139,8 @@ class LinearFlow:
             sizes = sizes.sum(1)
             # Sizes at the level of float64 rounding say nothing about the error.
             tails = (sizes - 1e-14 * sizes.amax()).clamp(min=0).flip(0).cumsum(0)
-            needed = int(largest((tails > target).sum())) - 1
+            # At the highest order, most of the margin is given up rather than the result.
+            needed = int(largest((tails > target * (10 if order == MAX_ORDER else 1)).sum())) - 1
             if needed <= order:
                 # At Θ = 0 order 0 is exact, but its gradient would ignore the graph.
                 return coefficients[: max(needed, self.least_order) + 1]

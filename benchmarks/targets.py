@@ -153,9 +153,14 @@ def polynomial(device):
             for alpha in (0.25, 0.5, 0.75, 1.5):
                 exact = power(alpha)
                 fits = [power(alpha, solver="polynomial", order=order) for order in (7, 15, 31, 63)]
+                fits.append(power(alpha, rank=0.3))
                 yield name, alpha, *(f"{100 * (fit - exact).norm() / exact.norm():.2f}" for fit in fits)
 
-    print_table("Error of the polynomial solver, %", ["Graph", "α", "Degree 7", "15", "31", "63"], rows())
+    print_table(
+        "Error of the polynomial solver, %",
+        ["Graph", "α", "Degree 7", "15", "31", "63", "SVD, `rank=0.3`"],
+        rows(),
+    )
 
 
 if __name__ == "__main__":

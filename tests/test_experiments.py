@@ -123,6 +123,17 @@ def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
     assert tune(data, trials=4, **options) == second == json.loads(options["output"].read_text())
 
 
+def test_fresh_seeds_decide_among_finalists(data, monkeypatch):
+    def lucky_fit(task, settings, run, **options):
+        # Wide models win on the search's seed, and lose on any other.
+        return loop.Fit(None, None, 0, settings.hidden_channels * (1 if settings.seed == 0 else -1), 0)
+
+    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", lucky_fit)
+    options = {"model": "mlp", "trials": 12, "runs": 1, "progress": False, "start": {"hidden_channels": 8}}
+    assert tune(data, **options)["settings"]["hidden_channels"] == 128
+    assert tune(data, finalists=2, **options)["settings"]["hidden_channels"] == 8
+
+
 def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(SystemExit, match=r'pip install "\.\[tune\]"'):

@@ -144,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
         "--trials", type=int, default=100, help="trials in all, earlier ones included (default 100)"
     )
     sub.add_argument("--runs", type=int, default=3, help="splits or seeds for each trial (default 3)")
+    sub.add_argument("--finalists", type=int, default=0, help="best trials to compare again on fresh seeds")
     sub.add_argument("--timeout", type=float, help="seconds after which no trial starts")
     sub.add_argument("--study", type=Path, help="SQLite file of the trials (default: in FMPGNN_CACHE)")
     sub.add_argument(

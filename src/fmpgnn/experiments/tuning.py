@@ -29,6 +29,7 @@ def tune(
     *,
     trials: int = 100,
     runs: int = 3,
+    finalists: int = 0,
     study: str | os.PathLike | None = None,
     output: str | os.PathLike | None = None,
     timeout: float | None = None,
@@ -44,6 +45,8 @@ def tune(
         data: A graph with ``x``, ``y`` and masks; by default the benchmark that ``dataset`` names.
         trials: The number of trials that the study should hold in the end.
         runs: Splits or seeds for each trial. Poor trials are pruned before they finish.
+        finalists: This many of the best trials, and the first, run again on three times as many fresh seeds,
+            which then decide. It pays where validation sets are small, and the best trial is mostly lucky.
         study: A SQLite file that keeps the trials, so that the search can be resumed.
         output: A file for the result, in the presets' format.
         timeout: Seconds after which no further trial starts.
@@ -64,6 +67,7 @@ def tune(
     optuna = require("optuna", "tune")
     check_count("trials", trials)
     check_count("runs", runs)
+    check_count("finalists", finalists, minimum=0)
     base = make_settings(**(start or {}) | given)
     if data is None:
         data = load_dataset(base.dataset, root, base.split)
@@ -126,11 +130,25 @@ def tune(
     if done < trials:
         search.optimize(objective, trials - done, timeout, show_progress_bar=progress)
     finished = search.get_trials(states=(states.COMPLETE, states.PRUNED))
-    if all(trial.state != states.COMPLETE for trial in finished):
+    complete = [trial for trial in finished if trial.state == states.COMPLETE]
+    if not complete:
         raise RuntimeError(f"no trial finished; the last ended with: {finished[-1].user_attrs.get('error')}")
 
-    settings = _changed(search.best_trial.user_attrs["settings"])
-    preset = {"format": PRESET_FORMAT, "settings": settings, "val_mean": search.best_value}
+    def fresh_score(trial: Any) -> float:
+        key = f"fresh score of trial {trial.number}"
+        if key not in search.user_attrs:
+            settings = dataclasses.replace(settings_of(trial.params), seed=base.seed + runs)
+            task = make_task(data, settings, device)
+            fits = (
+                fit(task, settings, run, progress=False, report=lambda *_: None) for run in range(3 * runs)
+            )
+            search.set_user_attr(key, statistics.fmean(fitted.crossed_val for fitted in fits))
+        return search.user_attrs[key]
+
+    ranked = sorted(complete, key=lambda trial: -trial.value)
+    winner = max([*ranked[:finalists], complete[0]], key=fresh_score) if finalists else ranked[0]
+    preset = {"format": PRESET_FORMAT, "settings": _changed(winner.user_attrs["settings"])}
+    preset["val_mean"] = fresh_score(winner) if finalists else winner.value
     preset |= {"trials": len(finished), "runs": runs, "searched": list(ladders)}
     if output is not None:
         write_json(Path(output), preset)

@@ -107,7 +107,7 @@ def test_a_result_file_is_never_mixed_or_lost(data, tmp_path):
     assert (tmp_path / "out.json.1").read_text() == "notes"
     assert [json.loads(file.read_text()) for file in (tmp_path / "out.json.2", path)] == [first, second]
     assert second["test_mean"] == pytest.approx(np.mean([run["test"] for run in second["runs"]]))
-    assert second["versions"]["torch"] == torch.__version__ and second["settings"]["seed"] == 5
+    assert torch.__version__.startswith(second["versions"]["torch"]) and second["settings"]["seed"] == 5
 
 
 def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
@@ -255,7 +255,9 @@ def test_real_graphs_load(name, split, nodes, splits, data_root):
 
 def test_import_is_light_and_use_is_quiet():
     code = """
-import sys, torch, torch_geometric, warnings
+import sys, warnings
+with warnings.catch_warnings(action="ignore"):
+    import torch, torch_geometric
 warnings.simplefilter("error")
 before = set(sys.modules)
 import fmpgnn

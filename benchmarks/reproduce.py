@@ -57,7 +57,7 @@ INTRODUCTION = """# Results
 
 `make results` writes this page from the files in [benchmarks/results](../benchmarks/results), which hold
 every run, setting and package version. Figures are test scores in percent, mean ± deviation over ten runs.
-Times are for all ten runs on one core of an AMD EPYC (Zen 5) that other jobs shared. One row is one command:
+Times are for all ten runs, on one core of a busy AMD EPYC (Zen 5). One row is one command:
 
 ```sh
 fmpgnn train --model fmp-ode --dataset cora -b

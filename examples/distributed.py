@@ -4,6 +4,7 @@ On several machines, add torchrun's --nnodes and --rdzv-endpoint.
 """
 
 import argparse
+import gc
 import os
 
 import torch
@@ -17,16 +18,7 @@ from fmpgnn import FLodeConv, FMPODEBlock, FramletConv
 from fmpgnn.experiments import load_dataset
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dataset", default="demo")
-    parser.add_argument("--epochs", type=int, default=15)
-    args = parser.parse_args()
-
-    on_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpus else torch.device("cpu")
-    dist.init_process_group("nccl" if on_gpus else "gloo", device_id=device if on_gpus else None)
-
+def train(args, device):
     graph = load_dataset(args.dataset)
     for part in ("train_mask", "test_mask"):
         graph[part] = graph[part].reshape(graph.num_nodes, -1)[:, 0]
@@ -57,6 +49,20 @@ def main():
         with torch.no_grad():
             correct = model.module.eval()(graph.x, graph.edge_index).argmax(-1) == graph.y
         print(f"Test accuracy on the whole graph: {100 * correct[graph.test_mask].float().mean():.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", default="demo")
+    parser.add_argument("--epochs", type=int, default=15)
+    args = parser.parse_args()
+
+    on_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpus else torch.device("cpu")
+    dist.init_process_group("nccl" if on_gpus else "gloo", device_id=device if on_gpus else None)
+    train(args, device)
+    # The model must go first: if it is the last to hold a gloo group, freeing it can deadlock.
+    gc.collect()
     dist.destroy_process_group()
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -31,6 +32,7 @@ def worker(rank, folder):
     torch.save(
         {name: gradients(name, [rank], DistributedDataParallel) for name in NAMES}, folder / f"{rank}.pt"
     )
+    gc.collect()  # A model that outlives its gloo group can deadlock when it is freed.
     dist.destroy_process_group()
 
 

@@ -57,7 +57,8 @@ INTRODUCTION = """# Results
 
 `make results` writes this page from the files in [benchmarks/results](../benchmarks/results), which hold
 every run, setting and package version. Figures are test scores in percent, mean ± deviation over ten runs.
-Times are for all ten runs, on one core of a busy AMD EPYC (Zen 5). One row is one command:
+Times are for all ten runs, on one core of a busy AMD EPYC (Zen 5). One row is one command, run
+with `OMP_NUM_THREADS=1`, since the thread count changes the rounding:
 
 ```sh
 fmpgnn train --model fmp-ode --dataset cora -b

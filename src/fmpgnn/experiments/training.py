@@ -16,6 +16,7 @@ from fmpgnn.experiments.loop import fit, score
 from fmpgnn.experiments.networks import build_model
 from fmpgnn.experiments.settings import make_settings
 from fmpgnn.experiments.task import make_task
+from fmpgnn.graph.disk import cache_folder
 from fmpgnn.graph.validation import check_count
 
 
@@ -103,9 +104,5 @@ def train(
 
 def _scratch_file(experiment: dict[str, Any]) -> Path | None:
     """Where finished runs wait out an interruption when no result file is named."""
-    folder = os.environ.get("FMPGNN_CACHE")
-    return (
-        Path(folder).expanduser() / "runs" / f"{records.data_digest(Data(), experiment)}.json"
-        if folder
-        else None
-    )
+    folder = cache_folder()
+    return None if folder is None else folder / "runs" / f"{records.data_digest(Data(), experiment)}.json"

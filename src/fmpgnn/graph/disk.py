@@ -14,6 +14,11 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 
+def cache_folder() -> Path | None:
+    folder = os.environ.get("FMPGNN_CACHE")
+    return Path(folder).expanduser() if folder else None
+
+
 def check_regular(path: Path) -> None:
     if path.exists() and not path.is_file():
         raise OSError(f"{path} is a folder or a device; name a regular file")
@@ -44,11 +49,11 @@ def digest(label: str, *arrays: np.ndarray) -> str:
 
 def load_or_compute(label: str, inputs: list[np.ndarray], compute: Callable[[], Arrays]) -> Arrays:
     """``compute()``, read from the cache folder if there is one. The label should hold a format version."""
-    folder = os.environ.get("FMPGNN_CACHE")
-    if not folder:
+    folder = cache_folder()
+    if folder is None:
         return compute()
     key = digest(label, *inputs)
-    path = Path(folder).expanduser() / f"{key}.npz"
+    path = folder / f"{key}.npz"
     # The archive checks each array's CRC. Whatever is wrong with a file, the cure is to compute it again.
     with suppress(Exception), path.open("rb") as stored, np.load(stored) as archive:
         arrays = dict(archive)

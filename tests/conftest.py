@@ -8,15 +8,17 @@ import torch
 
 import fmpgnn
 from fmpgnn.graph import kernels
+from fmpgnn.spectral import filters
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture(params=["cpu", "cpu-csr", pytest.param("cuda", marks=needs_cuda)])
 def device(request, monkeypatch):
-    """Each device, and the CPU once more with the sparse kernel that CUDA uses."""
+    """Each device, and the CPU once more as CUDA runs: with the CSR kernel, on tiny graphs too."""
     if request.param == "cpu-csr":
-        monkeypatch.setattr(kernels, "BAG_DEVICES", set())
+        monkeypatch.setattr(kernels, "USE_BAG", False)
+        monkeypatch.setattr(filters, "MAX_DENSE_NODES", 0)
     return torch.device(request.param.removesuffix("-csr"))
 
 

@@ -42,7 +42,7 @@ def test_a_gradient_penalty_on_a_large_signal(name, monkeypatch):
 
 def test_rectangular_product_and_its_derivatives(device):
     row, col = torch.randint(5, (12,)).to(device), torch.randint(7, (12,)).to(device)
-    layout, _ = merge_entries(row, col, (5, 7), symmetric=False)
+    layout, _ = merge_entries(row, col, (5, 7))
     values = torch.rand(len(layout.col), dtype=torch.float64).to(device).requires_grad_()
     x = torch.randn(7, 2, 3, dtype=torch.float64).to(device).requires_grad_()
     matrix = x.new_zeros(5, 7).index_put((layout.row, layout.col), values)

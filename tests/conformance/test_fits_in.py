@@ -110,7 +110,7 @@ def test_compile_on_plain_edges(name, compiler):
 def test_compile_whole_on_a_prepared_graph(name, device, compiler):
     module, (x, edge_index, weight) = make(name, device), random_graph(device)
     # One kernel takes fixed weights and the other learned ones, which halves the time spent compiling.
-    learned = has(name, "weights") and bool(fmpgnn.graph.kernels.BAG_DEVICES)
+    learned = has(name, "weights") and fmpgnn.graph.kernels.USE_BAG
     graph = fmpgnn.prepare(edge_index, weight, num_nodes=12)
     arguments = (x.requires_grad_(), graph, weight.requires_grad_() if learned else None)
     expected = module(*arguments)
@@ -267,9 +267,13 @@ def test_gnn_explainer(name, device):
     explainer = Explainer(module, GNNExplainer(epochs=2), "model", config, edge_mask_type="object")
     mask = explainer(x, edge_index, index=0).edge_mask
     assert mask.shape == (41,) and mask[0] == 0 and mask[1:].any()
-    set_masks(module, torch.ones(41, device=device), edge_index, apply_sigmoid=False)
-    assert_near(module(x, edge_index), expected, 1e-6)
+    ones = torch.ones(41, device=device, requires_grad=True)
+    set_masks(module, ones, edge_index, apply_sigmoid=False)
+    masked = module(x, edge_index)
     clear_masks(module)
+    # Masks and learned weights go through the same arithmetic, which fixed graphs shorten.
+    assert_near(masked, module(x, edge_index, ones), 1e-6)
+    assert_near(masked, expected, SAME)
     assert_near(module(x, edge_index), expected, 1e-6)
 
 

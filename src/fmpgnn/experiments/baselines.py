@@ -64,6 +64,6 @@ class Baseline(torch.nn.Module):
         if self.kind == "gat":
             return edge_index
         (source, target), weight = gcn_norm(edge_index, graph.edge_weight, graph.num_nodes)
-        layout, slot = merge_entries(target, source, (graph.num_nodes,) * 2, symmetric=False)
+        layout, slot = merge_entries(target, source, (graph.num_nodes,) * 2)
         values = weight.new_zeros(layout.col.shape).index_add(0, slot, weight)
         return csr_tensor(layout.rowptr.long(), layout.col.long(), values, graph.num_nodes)

@@ -1,21 +1,41 @@
 """From a list of edges to a normalised adjacency matrix."""
 
+from collections.abc import Hashable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.sparse import Layout, SparseMatrix, compact
+from fmpgnn.graph.modes import remember
+from fmpgnn.graph.sorting import ascending, compact, ranks
+from fmpgnn.graph.sparse import Layout, SparseMatrix
 
 
-def merge_entries(
-    row: Tensor, col: Tensor, shape: tuple[int, int], *, symmetric: bool
-) -> tuple[Layout, Tensor]:
+class _Keys:
+    """One integer for each position of a matrix, ascending row by row."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape, self.bits = shape, max(shape[1] - 1, 0).bit_length()
+        self.limit = shape[0] << self.bits
+
+    def of(self, row: Tensor, col: Tensor) -> Tensor:
+        return compact(col, self.limit).add(compact(row, self.limit), alpha=1 << self.bits)
+
+    def layout(self, distinct: Tensor, symmetric: bool) -> Layout:
+        row, col = distinct >> self.bits, distinct & ((1 << self.bits) - 1)
+        return Layout(row, col, self.shape, symmetric=symmetric)
+
+
+def _distinct(ordered: Tensor) -> Tensor:
+    repeats = ordered.numel() > 1 and int((ordered[1:] - ordered[:-1]).min()) == 0
+    return ordered.unique_consecutive() if repeats else ordered
+
+
+def merge_entries(row: Tensor, col: Tensor, shape: tuple[int, int]) -> tuple[Layout, Tensor]:
     """The layout of the distinct entries, and the slot in it of each given entry."""
-    width = max(shape[1], 1)
-    limit = shape[0] * width
-    keys, slot = compact(col, limit).add(compact(row, limit), alpha=width).unique(return_inverse=True)
-    distinct_row = keys.div(width, rounding_mode="trunc")
-    layout = Layout(distinct_row, keys.sub(distinct_row, alpha=width), shape, symmetric=symmetric)
-    return layout, compact(slot, keys.numel())
+    keys = _Keys(shape)
+    entries = keys.of(row, col)
+    return keys.layout(_distinct(ascending(entries)), symmetric=False), ranks(entries, keys.limit)
 
 
 class Adjacency:
@@ -26,51 +46,75 @@ class Adjacency:
     """
 
     def __init__(self, edge_index: Tensor, num_nodes: int, *, symmetric: bool, self_loops: bool) -> None:
-        source, target = compact(edge_index, num_nodes)
-        loops = torch.arange(num_nodes if self_loops else 0, dtype=source.dtype, device=source.device)
-        if self_loops:
-            lacks_loop = torch.ones_like(loops, dtype=torch.bool)
-            loops = loops[lacks_loop.index_fill_(0, edge_index[0][source == target], False)]
-        rows, cols = ([target, source], [source, target]) if symmetric else ([target], [source])
-        shape = (num_nodes, num_nodes)
-        self.layout, slot = merge_entries(
-            torch.cat([*rows, loops]), torch.cat([*cols, loops]), shape, symmetric=symmetric
-        )
-        # One tensor of slots for each direction in which the caller's edges count.
-        *self.edge_slots, self.loop_slots = slot.split([source.numel()] * len(rows) + [loops.numel()])
         self.num_nodes, self.symmetric = num_nodes, symmetric
+        self._edge_index, self._keys = edge_index, _Keys((num_nodes, num_nodes))
+        self._built: dict[Hashable, Any] = {}
+        edges = compact(edge_index, self._keys.limit)
+        loops = torch.arange(num_nodes if self_loops else 0, dtype=edges.dtype, device=edges.device)
+        if self_loops and int(torch.count_nonzero(edges[0] ^ edges[1])) < edges.size(1):
+            lacks_loop = torch.ones_like(loops, dtype=torch.bool)
+            loops = loops[lacks_loop.index_fill_(0, edge_index[0][edges[0] == edges[1]], False)]
+        self._loops = loops
+
+        *directions, loop_keys = self._entries(edges)
+        given, *mirrored = (ascending(torch.cat([keys, loop_keys])) for keys in directions)
+        distinct = _distinct(given)
+        self._has_duplicates = distinct is not given
+        if mirrored and not torch.equal(given, mirrored[0]):
+            distinct = _distinct(ascending(torch.cat([distinct, *mirrored])))
+        self.layout = self._keys.layout(distinct, symmetric)
+
+    def _entries(self, edges: Tensor) -> list[Tensor]:
+        """The keys of the edges, in each direction in which they count, and then of the added loops."""
+        source, target = edges.unbind()
+        mirrored = [(source, target)] if self.symmetric else []
+        return [self._keys.of(*ends) for ends in [(target, source), *mirrored, (self._loops, self._loops)]]
+
+    def _slots(self) -> tuple[Tensor, ...]:
+        """Where each of :meth:`_entries` lies in the layout. Most unweighted graphs never need this."""
+
+        def build() -> tuple[Tensor, ...]:
+            entries = self._entries(self._edge_index)
+            return ranks(torch.cat(entries), self._keys.limit).split([len(keys) for keys in entries])
+
+        return remember(self._built, "slots", build, traceable=True)
 
     def _sums(self, per_edge: Tensor | None) -> list[Tensor]:
         zeros = torch.zeros_like(self.layout.col, dtype=torch.float64)
-        per_edge = zeros.new_ones(self.edge_slots[0].shape) if per_edge is None else per_edge.double()
-        return [zeros.index_add(0, slots, per_edge) for slots in self.edge_slots]
+        per_edge = zeros.new_ones(self._edge_index.size(1)) if per_edge is None else per_edge.double()
+        return [zeros.index_add(0, slots, per_edge) for slots in self._slots()[:-1]]
 
-    def weights(self, edge_weight: Tensor | None) -> Tensor:
-        """The entries of ``A``, in float64 so that a hub's degree is summed without loss."""
+    def weights(self, edge_weight: Tensor | None) -> Tensor | None:
+        """The entries of ``A``, or ``None`` if all are 1. In float64, a hub's degree loses no digits."""
+        if edge_weight is None and not self._has_duplicates:
+            return None
         sums = self._sums(edge_weight)
         merged = torch.maximum(sums[0], sums[1]) if self.symmetric else sums[0]
-        return merged.index_fill(0, self.loop_slots.long(), 1.0)
+        return merged.index_fill(0, self._slots()[-1].long(), 1.0)
 
-    def scales(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def scales(self, weights: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The diagonals of ``D_in^-½`` and ``D_out^-½``, with 0 for a zero degree."""
 
-        def inverse_root(index: Tensor) -> Tensor:
+        def inverse_root(index: Tensor, pointers: Tensor) -> Tensor:
+            if weights is None:
+                return pointers.diff().to(dtype).rsqrt_().nan_to_num_(posinf=0.0)
             degree = weights.new_zeros(self.num_nodes).index_add(0, index, weights)
             # Replacing zeros before the root keeps the gradient finite.
-            return torch.where(degree > 0, degree, 1.0).rsqrt() * (degree > 0)
+            return (torch.where(degree > 0, degree, 1.0).rsqrt() * (degree > 0)).to(dtype)
 
-        row_scale = inverse_root(self.layout.row)
-        return row_scale, row_scale if self.symmetric else inverse_root(self.layout.col)
+        layout = self.layout
+        row_scale = inverse_root(layout.row, layout.rowptr)
+        return row_scale, row_scale if self.symmetric else inverse_root(layout.col, layout.rowptr_t)
 
     def normalized(
         self, edge_weight: Tensor | None, edge_mask: Tensor | None, dtype: torch.dtype
     ) -> SparseMatrix:
         """``S``, each entry scaled by the mean ``edge_mask`` of the caller's edges that fall on it."""
         weights = self.weights(edge_weight)
-        row_scale, col_scale = self.scales(weights)
-        values = (
-            row_scale.index_select(0, self.layout.row) * col_scale.index_select(0, self.layout.col) * weights
-        )
+        row_scale, col_scale = self.scales(weights, dtype if weights is None else weights.dtype)
+        values = row_scale.index_select(0, self.layout.row) * col_scale.index_select(0, self.layout.col)
+        if weights is not None:
+            values = values * weights
         if edge_mask is not None:
             total, count = (torch.stack(self._sums(per_edge)).sum(0) for per_edge in (edge_mask, None))
             values = values * torch.where(count > 0, total / count.clamp(min=1), 1.0)

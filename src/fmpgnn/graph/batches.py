@@ -3,24 +3,75 @@
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.modes import can_read
+from fmpgnn.graph import cache
+from fmpgnn.graph.modes import can_read, is_traced, storage_owner
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.sorting import sort_with_order
+from fmpgnn.graph.sparse import Layout, as_columns
 from fmpgnn.graph.validation import check_count, check_device, check_index_range
 
 
-def sum_by_graph(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """Sum ``[N, ...]`` to ``[G, ...]``, where ``batch`` names each node's graph; ``None`` is one graph."""
-    if batch is None:
-        return x.sum(0, keepdim=True)
-    if batch.shape != x.shape[:1] or batch.dtype not in (torch.int32, torch.int64):
-        raise ValueError(
-            f"batch must hold one integer for each of the {len(x)} nodes, "
-            f"got shape {list(batch.shape)} and dtype {batch.dtype}"
-        )
-    check_device("batch", batch, "x", x)
+class Members:
+    """Which graph each row of ``x`` belongs to. A ``batch`` of ``None`` is one graph."""
+
+    def __init__(self, x: Tensor, batch: Tensor | None, size: int | None = None) -> None:
+        self.batch, self.num_nodes, self.size = batch, x.size(0), 1
+        self._layout: Layout | None = None
+        if batch is None:
+            return
+        if batch.shape != x.shape[:1] or batch.dtype not in (torch.int32, torch.int64):
+            raise ValueError(
+                f"batch must hold one integer for each of the {len(x)} nodes, "
+                f"got shape {list(batch.shape)} and dtype {batch.dtype}"
+            )
+        check_device("batch", batch, "x", x)
+        if size is not None:
+            check_count("size", size, minimum=0)
+        if batch.is_cpu and not is_traced():
+            # On the CPU a sparse product is several times faster than index_add.
+            self._layout = cache.lookup(
+                ("batch", size), [batch], [storage_owner(batch)], lambda b: _by_graph(b, size)
+            )
+            self.size = len(self._layout.rowptr) - 1
+        else:
+            self.size = _checked_size(batch, size)
+
+    def separates(self, graph: PreparedGraph) -> bool:
+        """Whether it is known that no edge joins two graphs."""
+        if self.batch is None or self._layout is None:
+            return self.batch is None
+        return torch.equal(*(self.batch.index_select(0, ends) for ends in graph.edge_index))
+
+    def sum(self, x: Tensor) -> Tensor:
+        """From ``[N, ...]`` to ``[G, ...]``."""
+        if self.batch is None:
+            return x.sum(0, keepdim=True)
+        if self._layout is None:
+            return x.new_zeros(self.size, *x.shape[1:]).index_add(0, self.batch, x)
+        return self._layout.matrix(x.new_ones(self.num_nodes)).matmul(x)
+
+    def weighted_sums(self, weights: Tensor, x: Tensor) -> list[Tensor]:
+        """:meth:`sum` under each row of node ``weights``, where :meth:`separates` holds."""
+        if self._layout is None:
+            return list((weights @ as_columns(x)).view(len(weights), 1, *x.shape[1:]).unbind())
+        return [
+            self._layout.matrix(row).matmul(x) for row in weights.index_select(1, self._layout.col).unbind()
+        ]
+
+    def mean_of(self, sums: Tensor) -> Tensor:
+        if self.batch is None:
+            return sums / max(self.num_nodes, 1)
+        return sums / self.sum(sums.new_ones(self.num_nodes, *[1] * (sums.dim() - 1))).clamp(min=1)
+
+
+def _checked_size(batch: Tensor, size: int | None) -> int:
     if size is None:
         size = int(batch.max()) + 1 if batch.numel() else 0
-    else:
-        check_count("size", size, minimum=0)
     if can_read(batch):
         check_index_range("batch", batch, size, "graphs")
-    return x.new_zeros(size, *x.shape[1:]).index_add(0, batch, x)
+    return size
+
+
+def _by_graph(batch: Tensor, size: int | None) -> Layout:
+    size = _checked_size(batch, size)
+    return Layout(*sort_with_order(batch, size), (size, len(batch)))

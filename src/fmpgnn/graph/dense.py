@@ -1,6 +1,7 @@
 """Dense products, by the fastest kernel at hand."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fmpgnn.graph.memory import is_large, new_signal, row_blocks
-from fmpgnn.graph.modes import is_recorded, is_traced, onednn_linear, without_autocast
+from fmpgnn.graph.modes import (
+    convolution_inner,
+    is_recorded,
+    is_traced,
+    layer_norm_dots,
+    onednn_linear,
+    without_autocast,
+)
 
 # torch's own product goes to MKL, which leaves AVX-512 unused on AMD processors.
 USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -16,6 +24,9 @@ USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu
 _ONEDNN_WORK = 2**22
 # oneDNN compiles and keeps a kernel of about 1 MB for each shape, so it only ever gets round sizes.
 _PADDING = 32
+# From this many entries, sums of products gain from a fused kernel.
+_FUSED_DOTS = 2**16
+_DOT_ROWS = 2**14
 
 
 def _round_part(size: int) -> int:
@@ -42,50 +53,62 @@ def multiply_into(out: Tensor, x: Tensor, weight: Tensor, *, add: bool) -> Tenso
     return out
 
 
-def inner_products(x: Tensor) -> Callable[[Tensor], Tensor]:
-    """``y ↦ x.T @ y`` for many ``y`` shaped like ``x``, over which one transposed copy pays off."""
-    if torch.is_grad_enabled() or is_large(x) or not _suits_onednn(x, x.size(1)):
-        return lambda y: x.T @ y.flatten(0, -2)
-    cut = _round_part(len(x))
-    head, tail = x[:cut].T.contiguous(), x[cut:].T
-
-    def multiply(y: Tensor) -> Tensor:
-        y = y.flatten(0, -2)
-        return onednn_linear(head, y[:cut].T).addmm_(tail, y[cut:])
-
-    return multiply
+def inner(x: Tensor, y: Tensor) -> Tensor:
+    """``x.T @ y`` over all leading axes."""
+    x, y = x.flatten(0, -2), y.flatten(0, -2)
+    if is_recorded(x, y) or not _suits_onednn(x, y.size(1) // 2):
+        return x.T @ y
+    cut = _round_part(x.size(0))
+    return convolution_inner(x[:cut], y[:cut]).addmm_(x[cut:].T, y[cut:])
 
 
-def mix_bands(bands: Tensor, weights: Tensor) -> Tensor:
+def column_dots(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """``y ↦ (x * y)`` summed over all leading axes, for many ``y``."""
+    rows = x.flatten(0, -2)
+    if torch.is_grad_enabled() or not x.is_cpu or x.numel() < _FUSED_DOTS:
+        return lambda y: (rows * y.flatten(0, -2)).sum(0)
+    # In blocks, since the kernel adds row after row and a long sum would lose digits.
+    blocks = rows.split(_DOT_ROWS)
+    zeros, ones = x.new_zeros(len(blocks[0])), x.new_ones(len(blocks[0]))
+
+    def dots(y: Tensor) -> Tensor:
+        pairs = zip(blocks, y.flatten(0, -2).split(_DOT_ROWS), strict=True)
+        return functools.reduce(
+            Tensor.add_, [layer_norm_dots(a, b, zeros[: len(a)], ones[: len(a)]) for a, b in pairs]
+        )
+
+    return dots
+
+
+def mix_bands(bands: Sequence[Tensor], weights: Tensor) -> Tensor:
     """``Σ_r bands[r] @ weights[r]``."""
-    if is_traced():
-        return torch.einsum("r...i,rio->...o", bands, weights)
-    return _MixBands.apply(bands, weights)
+    if not is_traced() and (is_large(bands[0]) or _suits_onednn(bands[0], weights.size(2))):
+        return _MixBands.apply(weights, *bands)
+    total = None
+    for band, weight in zip(bands, weights.unbind(), strict=True):
+        rows = band.flatten(0, -2)
+        total = rows @ weight if total is None else torch.addmm(total, rows, weight)
+    assert total is not None
+    return total if bands[0].dim() == 2 else total.view(*bands[0].shape[:-1], weights.size(2))
 
 
 class _MixBands(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, bands: Tensor, weights: Tensor) -> Tensor:
-        ctx.save_for_backward(bands, weights)
-        out = new_signal(bands, (*bands.shape[1:-1], weights.size(2)))
-        for index in range(len(weights)):
-            multiply_into(out, bands[index], weights[index], add=index > 0)
+    def forward(ctx: Any, weights: Tensor, *bands: Tensor) -> Tensor:
+        ctx.save_for_backward(weights, *bands)
+        out = new_signal(weights, (*bands[0].shape[:-1], weights.size(2)))
+        for index, band in enumerate(bands):
+            multiply_into(out, band, weights[index], add=index > 0)
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        bands, weights = ctx.saved_tensors
-        grad, grad_bands, grad_weights = grad.contiguous(), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        weights, *bands = ctx.saved_tensors
+        grad, (needs_weights, *needs_bands) = grad.contiguous(), ctx.needs_input_grad
         with without_autocast(grad):
-            if ctx.needs_input_grad[0] and is_recorded(grad, weights):
-                grad_bands = torch.stack([grad @ weight.T for weight in weights])
-            elif ctx.needs_input_grad[0]:
-                grad_bands = new_signal(bands, bands.shape)
-                for index in range(len(weights)):
-                    multiply_into(grad_bands[index], grad, weights[index].T, add=False)
-            if ctx.needs_input_grad[1]:
-                grad_weights = bands.flatten(1, -2).mT @ grad.flatten(0, -2).expand(len(bands), -1, -1)
-        return grad_bands, grad_weights
+            grad_weights = torch.stack([inner(band, grad) for band in bands]) if needs_weights else None
+            pairs = zip(weights.mT.split(1), needs_bands, strict=True)
+            return grad_weights, *(mix_bands([grad], weight) if needed else None for weight, needed in pairs)
 
 
 class DenseMatrix:

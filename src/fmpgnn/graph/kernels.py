@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fmpgnn.graph.memory import is_large, new_signal, row_blocks
 
-# Devices where embedding_bag beats torch's sparse CSR product.
-BAG_DEVICES = {"cpu"}
+# On the CPU, embedding_bag beats torch's sparse CSR product.
+USE_BAG = True
 _SUM = 0  # The mode of embedding_bag.
 
 
@@ -31,7 +31,7 @@ def product(rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
     """``A @ x`` for a two-dimensional ``x``."""
     if x.numel() == 0 or col.numel() == 0:
         return x.new_zeros(rowptr.numel() - 1, x.size(1))
-    if x.device.type not in BAG_DEVICES:
+    if not (USE_BAG and x.is_cpu):
         return csr_tensor(rowptr, col, values.detach().contiguous(), x.size(0)) @ x.detach().contiguous()
     # embedding_bag builds tables for its own backward pass unless both inputs are detached.
     x, values = x.detach() if x.requires_grad else x, values.detach() if values.requires_grad else values
@@ -39,13 +39,19 @@ def product(rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
 
 
 def recur(
-    rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor, minus: Tensor | None, factor: int, overwrite: bool
+    rowptr: Tensor,
+    col: Tensor,
+    values: Tensor,
+    x: Tensor,
+    minus: Tensor | None,
+    factor: int,
+    spare: Tensor | None,
 ) -> Tensor:
     """``factor · A @ x − minus`` for a square ``A``; see :meth:`SparseMatrix.recur`."""
-    if not (is_large(x) and x.device.type in BAG_DEVICES):
+    if not (USE_BAG and is_large(x)):
         out = product(rowptr, col, values, x)
         return out if minus is None and factor == 1 else _combine(out, minus, factor, out)
-    out = minus if overwrite and minus is not None else new_signal(x, x.shape)
+    out = new_signal(x, x.shape) if spare is None else spare
     for rows in row_blocks(x):
         pointers = rowptr[rows.start : rows.stop + 1]
         first, stop = int(pointers[0]), int(pointers[-1])

@@ -3,14 +3,17 @@
 Every use of torch's private interfaces is in this file.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
+
+T = TypeVar("T")
 
 
 def is_traced() -> bool:
@@ -20,9 +23,9 @@ def is_traced() -> bool:
 
 def is_recorded(*tensors: Tensor | None) -> bool:
     """Whether an operation on these must be one that autograd and the transforms can follow."""
-    return is_traced() or (
-        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-    )
+    if is_traced() or forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 def can_read(tensor: Tensor) -> bool:
@@ -39,9 +42,29 @@ def building() -> Iterator[None]:
         yield
 
 
+def remember(
+    store: MutableMapping[Any, Any], key: Hashable, build: Callable[[], T], *, traceable: bool = False
+) -> T:
+    """``store[key]``, built on first use in a way that suits every later mode.
+
+    Compiled code cannot fill the store. If ``build`` is ``traceable``, it then runs at every call.
+    """
+    if key not in store:
+        if traceable and torch.compiler.is_compiling():
+            return build()
+        _build_into(store, key, build)
+    return store[key]
+
+
+@torch.compiler.disable(reason="fmpgnn builds operators on first use: call the module once before compiling")
+def _build_into(store: MutableMapping[Any, Any], key: Hashable, build: Callable[[], Any]) -> None:
+    with building():
+        store[key] = build()
+
+
 def without_autocast(tensor: Tensor) -> AbstractContextManager:
     """Keep products in the dtype they are given, as recurrences amplify rounding."""
-    device = tensor.device.type
+    device = "cpu" if tensor.is_cpu else tensor.device.type
     return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
 
 
@@ -79,6 +102,23 @@ def coo_parts(matrix: Tensor) -> tuple[Tensor, Tensor]:
         matrix = matrix.coalesce()
         return matrix.indices(), matrix.values()
     return matrix._indices(), matrix._values()
+
+
+def convolution_inner(x: Tensor, y: Tensor) -> Tensor:
+    """``x.T @ y`` by oneDNN, which offers it without copies only as the gradient of a 1 × 1 convolution."""
+    images = (t.detach().contiguous().view(1, 1, *t.shape).permute(0, 3, 1, 2) for t in (x, y))
+    weight = x.new_empty(x.size(1), y.size(1), 1, 1)
+    geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+    return torch.ops.aten.convolution_backward(*images, weight, None, *geometry, [False, True, False])[
+        1
+    ].flatten(1)
+
+
+def layer_norm_dots(x: Tensor, y: Tensor, zeros: Tensor, ones: Tensor) -> Tensor:
+    """``(x * y).sum(0)`` in one pass: the gradient of a layer norm's weight, given a mean of 0 and scale of 1."""
+    weight = x.new_empty(x.size(1))
+    arguments = (y, x, weight.shape, zeros, ones, weight, None, [False, True, False])
+    return torch.ops.aten.native_layer_norm_backward.default(*arguments)[1]
 
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:

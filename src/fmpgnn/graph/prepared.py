@@ -7,23 +7,10 @@ import torch
 from torch import Tensor
 
 from fmpgnn.graph.adjacency import Adjacency
-from fmpgnn.graph.modes import building
+from fmpgnn.graph.modes import building, remember
 from fmpgnn.graph.sparse import SparseMatrix
 
 T = TypeVar("T")
-
-
-def remember(store: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
-    """``store[key]``, built on first use in a way that suits every later mode."""
-    if key not in store:
-        _build_into(store, key, build)
-    return store[key]
-
-
-@torch.compiler.disable(reason="fmpgnn builds operators on first use: call the module once before compiling")
-def _build_into(store: dict[Hashable, Any], key: Hashable, build: Callable[[], Any]) -> None:
-    with building():
-        store[key] = build()
 
 
 class PreparedGraph:
@@ -38,7 +25,7 @@ class PreparedGraph:
     def __init__(self, edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None = None) -> None:
         self.edge_index, self.num_nodes, self.edge_weight = edge_index, num_nodes, edge_weight
         self.edge_mask: Tensor | None = None
-        # False when weights or a mask belong to one call, and so nothing built on them may be kept.
+        # False when weights or a mask belong to one call.
         self.is_fixed = True
         self._shared: dict[Hashable, Any] = {}
         self._operators: dict[Hashable, Any] = {}
@@ -51,9 +38,11 @@ class PreparedGraph:
         graph.edge_mask, graph.is_fixed, graph._shared = mask, fixed, self._shared
         return graph
 
-    def operator(self, key: Hashable, build: Callable[[], T]) -> T:
-        """``build()``, kept under ``key`` if the weights are fixed."""
-        return remember(self._operators, key, build) if self.is_fixed else build()
+    def operator(self, key: Hashable, build: Callable[[], T], *, traceable: bool = False) -> T:
+        """``build()``, kept under ``key``; with its autograd history if the graph is not fixed."""
+        if not self.is_fixed and key not in self._operators:
+            self._operators[key] = build()
+        return remember(self._operators, key, build, traceable=traceable)
 
     def shared(self, key: Hashable, build: Callable[[], T]) -> T:
         """``build()``, which must not depend on the weights, kept under ``key`` for all variants."""

@@ -6,14 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.index import index2ptr
 
 from fmpgnn.graph import kernels
 from fmpgnn.graph.modes import is_recorded
-
-
-def compact(index: Tensor, limit: int) -> Tensor:
-    """Indices up to ``limit`` in the narrowest type that kernels take."""
-    return index.to(torch.int32 if limit < 2**31 else torch.int64)
+from fmpgnn.graph.sorting import compact, sort_with_order
 
 
 class Layout:
@@ -27,23 +24,17 @@ class Layout:
         """``row`` and ``col`` list distinct entries, sorted by row and then by column."""
         limit = max(row.numel(), *shape)
         self.row, self.col = compact(row, limit), compact(col, limit)
-        self.rowptr = _pointers(self.row, shape[0])
+        self.rowptr = index2ptr(self.row, shape[0])
         self.order: Tensor | None = None
         self.rowptr_t, self.col_t = self.rowptr, self.col
         if not symmetric:
-            row_t, order = self.col.sort(stable=True)
+            row_t, order = sort_with_order(self.col, shape[1])
             self.order = compact(order, limit)
-            self.rowptr_t, self.col_t = _pointers(row_t, shape[1]), self.row.index_select(0, order)
+            self.rowptr_t, self.col_t = index2ptr(row_t, shape[1]), self.row.index_select(0, order)
 
     def matrix(self, values: Tensor) -> "SparseMatrix":
         values_t = values if self.order is None else values.index_select(0, self.order)
         return SparseMatrix(values, values_t, self.rowptr, self.col, self.rowptr_t, self.col_t)
-
-
-def _pointers(row: Tensor, num_rows: int) -> Tensor:
-    pointers = row.new_zeros(num_rows + 1)
-    torch.cumsum(row.bincount(minlength=num_rows), 0, out=pointers[1:])
-    return pointers
 
 
 class SparseMatrix:
@@ -72,18 +63,18 @@ class SparseMatrix:
             return kernels.product(self.indices[0], self.indices[1], self.values, x)
         return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
 
-    def recur(self, x: Tensor, minus: Tensor | None, factor: int, *, overwrite: bool) -> Tensor:
-        """``factor · A @ x − minus`` for a factor of 1 or 2. With ``overwrite``, ``minus`` is lost."""
+    def recur(self, x: Tensor, minus: Tensor | None, factor: int, spare: Tensor | None) -> Tensor:
+        """``factor · A @ x − minus`` for a factor of 1 or 2. It may use the memory of ``spare``."""
         if is_recorded(self.values, x, minus):
             product = self.matmul(x) if factor == 1 else factor * self.matmul(x)
             return product if minus is None else product - minus
         rowptr, col = self.indices[:2]
-        # While gradients are on, some other operation may have saved `minus`.
-        overwrite = overwrite and not torch.is_grad_enabled()
+        # While gradients are on, some other operation may have saved `spare`.
+        spare = None if torch.is_grad_enabled() else spare
         if x.dim() == 2:
-            return kernels.recur(rowptr, col, self.values, x, minus, factor, overwrite)
-        minus = None if minus is None else as_columns(minus)
-        return kernels.recur(rowptr, col, self.values, as_columns(x), minus, factor, overwrite).view(x.shape)
+            return kernels.recur(rowptr, col, self.values, x, minus, factor, spare)
+        minus, spare = (None if signal is None else as_columns(signal) for signal in (minus, spare))
+        return kernels.recur(rowptr, col, self.values, as_columns(x), minus, factor, spare).view(x.shape)
 
     def sample(self, left: Tensor, right: Tensor) -> Tensor:
         """``left @ right.T`` at this matrix's entries: the gradient of ``values``."""

@@ -45,7 +45,7 @@ class Encoder(torch.nn.Module):
             row, col = sparse_positions(x.layout, *copies)
             check_index_range("x", row, x.size(0), "rows")
             check_index_range("x", col, x.size(1), "columns")
-            layout, slot = merge_entries(row, col, (x.size(0), x.size(1)), symmetric=False)
+            layout, slot = merge_entries(row, col, (x.size(0), x.size(1)))
             return layout, None if bool((slot.diff() == 1).all()) else slot
 
         layout, slot = lookup(("features", x.layout, x.shape), indices, [x], build)

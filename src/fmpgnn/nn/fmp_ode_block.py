@@ -13,8 +13,9 @@ from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
-from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, Rates, propagators
+from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, propagators
 from fmpgnn.spectral.frame import Frame
+from fmpgnn.spectral.rates import Rates
 from fmpgnn.spectral.solvers import ADAPTIVE_METHODS, FIXED_STEPS, Solver
 
 
@@ -164,13 +165,13 @@ class FMPODEBlock(FrameletLayer):
     def _states(self, x: Tensor, graph: PreparedGraph, durations: Sequence[Tensor]) -> list[Tensor]:
         """The state after each of the consecutive ``durations``."""
         state = start = to_working(x)
-        matrix, theta, states = graph.normalized(start.dtype), self.theta.double(), []
+        theta, states = self.theta.double(), []
         for duration in durations:
             rates = (theta * duration, None if self.beta is None else self.beta.double() * duration)
             if self._solver is None:
-                state = self._flow.advance(matrix, state, start, *rates)
+                state = self._flow.advance(graph, state, start, *rates)
             else:
-                state = self._solver.advance(matrix, state, start, *rates, duration)
+                state = self._solver.advance(graph, state, start, *rates, duration)
             states.append(from_working(state, x.dtype))
         # A static block promises not to wait for the GPU.
         if (

@@ -12,8 +12,8 @@ from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.filters import filters_for
 from fmpgnn.spectral.frame import Frame
-from fmpgnn.spectral.series import apply_mixed
 
 
 class FramletConv(FrameletLayer):
@@ -115,8 +115,8 @@ class FramletConv(FrameletLayer):
 
         def filtered(features: Tensor) -> Tensor:
             signal = to_working(features)
-            matrix, theta = graph.normalized(signal.dtype), self.theta.to(signal.dtype)
-            return from_working(apply_mixed(matrix, signal, self._table.like(signal), theta), features.dtype)
+            mixed = filters_for(graph, self._table, signal).mixed(signal, self.theta.to(signal.dtype))
+            return from_working(mixed, features.dtype)
 
         out = self._filter(x, graph, filtered)
         if self.bias is not None:

@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.batches import sum_by_graph
+from fmpgnn.graph.batches import Members
 from fmpgnn.graph.inputs import GraphLike, graph_of
 from fmpgnn.graph.modes import without_autocast
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_features, check_option
 from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.chebyshev import Table
+from fmpgnn.spectral.filters import SparseFilters, filters_for
 from fmpgnn.spectral.frame import Frame
-from fmpgnn.spectral.series import apply_series
 
 
 def framelet_pool(
@@ -53,13 +55,22 @@ def framelet_pool(
     graph, signal = graph_of(x, edge_index, edge_weight), to_working(x)
     frame = (bank, levels, dilation, tol, order)
     # Kept with the graph, where compiled code finds it.
-    table = graph.shared(("pool", *frame), lambda: Frame(*frame).fit_bands()).like(signal)
+    table = graph.shared(("pool", *frame), lambda: Frame(*frame).fit_bands())
+    members = Members(signal, batch, size)
     with without_autocast(x):
-        bands = apply_series(graph.normalized(signal.dtype), signal, table, "spread")
-    pooled = torch.cat(
-        [sum_by_graph(b.square() if reduce == "energy" else b, batch, size) for b in bands], -1
-    )
-    if reduce == "mean":
-        counts = sum_by_graph(signal.new_ones(len(signal), *[1] * (signal.dim() - 1)), batch, size)
-        pooled = pooled / counts.clamp(min=1)
-    return from_working(pooled, x.dtype)
+        if reduce != "energy" and members.separates(graph):
+            # The bands are symmetric, so a sum of W x is (W 1)ᵀ x, and only one channel needs filtering.
+            ones = ("filtered ones", signal.dtype, *frame)
+            sums = members.weighted_sums(
+                graph.operator(ones, lambda: _filtered_ones(graph, table, signal.dtype)), signal
+            )
+        else:
+            bands = filters_for(graph, table, signal).spread(signal)
+            sums = [members.sum(band.square() if reduce == "energy" else band) for band in bands]
+    pooled = torch.cat(sums, -1)
+    return from_working(members.mean_of(pooled) if reduce == "mean" else pooled, x.dtype)
+
+
+def _filtered_ones(graph: PreparedGraph, table: Table, dtype: torch.dtype) -> Tensor:
+    ones = torch.ones(graph.num_nodes, 1, dtype=dtype, device=graph.edge_index.device)
+    return SparseFilters(graph.normalized(dtype), table).spread(ones, stacked=True).squeeze(-1)

@@ -1,10 +1,10 @@
 """Framelet convolution that denoises by shrinking the high passes."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import inits
 
+from fmpgnn.graph.dense import mix_bands
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_number, check_option
@@ -88,11 +88,14 @@ class FrameletShrinkConv(SpectralLayer):
 
         def filtered(features: Tensor) -> Tensor:
             signal = to_working(features)
-            bands = self.framelets.split(F.linear(signal, self.weight.to(signal.dtype)), graph)
-            gain = self.gain.to(signal.dtype).unflatten(1, (*[1] * (signal.dim() - 1), -1))
-            low, high = (bands * gain).split([1, len(gain) - 1])
-            high = (F.softshrink if self.mode == "soft" else F.hardshrink)(high, self.threshold)
-            return from_working(self.framelets.merge(torch.cat([low, high]), graph), features.dtype)
+            signal = mix_bands([signal], self.weight.to(signal.dtype).T.unsqueeze(0))
+            filters = self.framelets.filters(graph, signal)
+            gains = self.gain.to(signal.dtype).unbind()
+            low, *highs = (band * gain for band, gain in zip(filters.spread(signal), gains, strict=True))
+            shrink = F.softshrink if self.mode == "soft" else F.hardshrink
+            return from_working(
+                filters.gather([low, *(shrink(high, self.threshold) for high in highs)]), features.dtype
+            )
 
         out = self._filter(x, graph, filtered)
         return out if self.bias is None else out + self.bias.to(out.dtype)

@@ -11,27 +11,27 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.modes import building, largest
+from fmpgnn.graph.modes import building, is_recorded, largest
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.sparse import SparseMatrix
-from fmpgnn.spectral.chebyshev import MAX_ORDER, Table, cosine_transform
+from fmpgnn.spectral.chebyshev import MAX_ORDER, Table, as_powers, cosine_transform
 from fmpgnn.spectral.exponential import exponential
+from fmpgnn.spectral.filters import filters_for
 from fmpgnn.spectral.frame import Frame
-from fmpgnn.spectral.mixes import Mix
+from fmpgnn.spectral.rates import Rates, bound_rates, norm_bound
 from fmpgnn.spectral.series import apply_series
+from fmpgnn.spectral.taylor import TaylorPlan
 
 MAX_STEPS = 10_000
 # The series is this much closer than `tol`, so that its derivatives in Θ and T meet `tol` too.
 _MARGIN = 50
 # Largest h·‖M‖ in one substep, which bounds the order and the number of squarings.
 _MAX_SPAN = 256.0
-
-
-class Rates(NamedTuple):
-    """Upper bounds over λ in [0, 2]."""
-
-    growth: float  # On the growth rate of exp(tM).
-    size: float  # On ‖M‖₂.
-    spread: float  # On ‖M − μI‖₂ for a full M, where μ is the mean of its diagonal.
+# Measured costs in dense multiplications: of the matrix exponentials for each channel cubed, of one sparse
+# multiplication, and of the calls in one evaluation of the right-hand side.
+_EXPONENTIALS_COST = 700
+_SPARSE_COST = 8
+_CALLS_COST = 2**22
 
 
 class Samples(NamedTuple):
@@ -74,54 +74,71 @@ class LinearFlow:
         return self._fixed_samples is not None and self.substeps is not None
 
     def rates(self, theta: Tensor) -> Rates:
-        theta = theta.detach()
-        passes = self._probes.like(theta)
-        if theta.dim() == 2:
-            rates = passes @ theta
-            return Rates(largest(rates), largest(rates.abs()), 0.0)
-        if not largest(theta.abs()) < math.inf:
-            return Rates(math.inf, math.inf, math.inf)
-        # Only the symmetric part of M makes solutions grow. The skew part turns them.
-        spectra = torch.linalg.eigvalsh((theta + theta.mT) / 2)
-        growth = torch.maximum(passes * spectra[:, 0], passes * spectra[:, -1]).sum(1)
-        turning = _norm_bound((theta - theta.mT) / 2)
-        size, spread = (
-            largest(passes.abs() @ (values.abs().amax(1) + turning))
-            for values in (spectra, spectra - spectra.mean(1, keepdim=True))
-        )
-        return Rates(largest(growth), size, spread)
+        return bound_rates(self._probes.like(theta), theta)
 
     def advance(
-        self, matrix: SparseMatrix, x: Tensor, start: Tensor, theta: Tensor, beta: Tensor | None
+        self, graph: PreparedGraph, x: Tensor, start: Tensor, theta: Tensor, beta: Tensor | None
     ) -> Tensor:
         """The state one unit of time after ``x``, where ``start`` is ``X(0)``.
 
         Callers fold the duration into ``theta`` and ``beta``.
         """
-        steps, rates = self._plan(theta, x.dtype)
-        coefficients = self._coefficients(theta / steps, None if beta is None else beta / steps, steps, rates)
-        mix: Mix = "scale" if theta.dim() == 2 else "matrix"
+        matrix, rates = graph.normalized(x.dtype), self._checked_rates(theta)
+        if theta.dim() == 3 and self.substeps is None and self.frame.order is None:
+            plan = TaylorPlan.of(rates, self.frame.tol / _MARGIN)
+            if (
+                plan.steps * plan.terms * self._term_cost(matrix, x, theta)
+                < _EXPONENTIALS_COST * x.size(-1) ** 3
+            ):
+                table = self.frame.fit_passes(tighten=_MARGIN * max(rates.size, 1.0))
+                filters, theta = filters_for(graph, table, x), theta.to(x.dtype)
+                inflow = None if beta is None else start * beta.to(x.dtype)
+                return plan.advance(lambda state: filters.mixed(state, theta), x, inflow)
+
+        steps, coefficients = self.series(theta, beta, rates, x.dtype)
+        powers = None
+        if theta.dim() == 2 and not self.is_static and self._suits_powers(matrix):
+            powers = as_powers(coefficients)
+        apply = functools.partial(apply_series, matrix, powers=powers is not None)
+        coefficients = coefficients if powers is None else powers
         if beta is not None and steps == 1 and x is start:
-            return apply_series(matrix, x, coefficients.sum(1).to(x.dtype), mix)
+            return apply(x, coefficients.sum(1).to(x.dtype))
         carried, *sourced = coefficients.to(x.dtype).unbind(1)
-        inflow = apply_series(matrix, start, sourced[0], mix) if sourced else None
+        inflow = apply(start, sourced[0]) if sourced else None
         for _ in range(steps):
-            x = apply_series(matrix, x, carried, mix)
+            x = apply(x, carried)
             x = x if inflow is None else x + inflow
         return x
 
-    def _plan(self, theta: Tensor, dtype: torch.dtype) -> tuple[int, Rates]:
-        """The number of substeps, and the rates for the length of one."""
+    def _suits_powers(self, matrix: SparseMatrix) -> bool:
+        # The derivatives in Θ carry the filters as factors, so these must keep their digits too.
+        return not is_recorded(matrix.values) and self.frame.fit_passes(tighten=8).numbers(True)[1]
+
+    def _term_cost(self, matrix: SparseMatrix, x: Tensor, theta: Tensor) -> int:
+        """The cost of one evaluation of the right-hand side, in dense multiplications."""
+        sparse = _SPARSE_COST * self.least_order * matrix.values.numel() * math.prod(x.shape[1:])
+        return _CALLS_COST + sparse + x.numel() * theta.size(0) * theta.size(1)
+
+    def _checked_rates(self, theta: Tensor) -> Rates:
         if self.substeps is not None and self.is_static:
-            return self.substeps, Rates(0.0, _MAX_SPAN, _MAX_SPAN)
-        growth, size, spread = self.rates(theta)
+            return Rates(0.0, _MAX_SPAN * self.substeps, _MAX_SPAN * self.substeps)
+        rates = self.rates(theta)
+        check_steps(rates.size / _MAX_SPAN, "shorten time or shrink theta")
+        return rates
+
+    def series(
+        self, theta: Tensor, beta: Tensor | None, rates: Rates, dtype: torch.dtype
+    ) -> tuple[int, Tensor]:
+        """The number of substeps, and the coefficients for one."""
         # A series rounds in proportion to its largest value on [0, 2], even where the graph has no
         # eigenvalue. So one substep may only grow as far as the dtype has digits to spare.
         spare = min(max(math.log(self.frame.tol / (16 * torch.finfo(dtype).eps)), 1.0), 8.0)
-        needed = max(size / _MAX_SPAN, growth / spare, 1.0)
+        needed = max(rates.size / _MAX_SPAN, rates.growth / spare, 1.0)
         check_steps(needed, "shorten time or shrink theta")
         steps = math.ceil(needed) if self.substeps is None else self.substeps
-        return steps, Rates(growth / steps, size / steps, spread / steps)
+        if steps > 1:
+            theta, beta = theta / steps, None if beta is None else beta / steps
+        return steps, self._coefficients(theta, beta, steps, rates.over(steps))
 
     def _coefficients(self, theta: Tensor, beta: Tensor | None, steps: int, rates: Rates) -> Tensor:
         """``[order + 1, 1 or 2, ...]``: the series of ``exp(M)``, and with ``beta`` that of ``β φ(M)``."""
@@ -135,7 +152,7 @@ class LinearFlow:
             order = min(order, MAX_ORDER)
             coefficients = _interpolate(_samples(self.frame, _nodes_for(order)), theta, beta, rates, target)
             detached = coefficients.detach()
-            sizes = detached.abs().amax(-1) if theta.dim() == 2 else _norm_bound(detached)
+            sizes = detached.abs().amax(-1) if theta.dim() == 2 else norm_bound(detached)
             sizes = sizes.sum(1)
             # Sizes at the level of float64 rounding say nothing about the error.
             tails = (sizes - 1e-14 * sizes.amax()).clamp(min=0).flip(0).cumsum(0)
@@ -152,12 +169,6 @@ class LinearFlow:
             order = max(needed, order + order // 2)
 
 
-def _norm_bound(matrices: Tensor) -> Tensor:
-    """An upper bound on each matrix's spectral norm."""
-    entries = matrices.abs()
-    return (entries.sum(-1).amax(-1) * entries.sum(-2).amax(-1)).sqrt()
-
-
 def propagators(generators: Tensor, beta: Tensor | None, rates: Rates, tol: float) -> Tensor:
     """``[n, 1 or 2, ...]``: ``exp(M)`` for ``n`` diagonals or matrices, and with ``beta`` also ``β φ(M)``."""
     diagonal = generators.dim() == 2
@@ -170,5 +181,9 @@ def propagators(generators: Tensor, beta: Tensor | None, rates: Rates, tol: floa
 
 
 def _interpolate(samples: Samples, theta: Tensor, beta: Tensor | None, rates: Rates, tol: float) -> Tensor:
-    generators = torch.tensordot(samples.passes.like(theta), theta, 1)
-    return torch.tensordot(samples.transform.like(theta), propagators(generators, beta, rates, tol), 1)
+    generators = _combine(samples.passes, theta)
+    return _combine(samples.transform, propagators(generators, beta, rates, tol))
+
+
+def _combine(weights: Table, parts: Tensor) -> Tensor:
+    return (weights.like(parts) @ parts.flatten(1)).unflatten(1, parts.shape[1:])

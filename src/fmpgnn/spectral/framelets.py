@@ -9,9 +9,9 @@ from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_features
 from fmpgnn.spectral.banks import FilterBank
+from fmpgnn.spectral.filters import Filters, filters_for
 from fmpgnn.spectral.frame import Frame
 from fmpgnn.spectral.limits import MAX_DENSE_SIDE
-from fmpgnn.spectral.series import apply_series
 
 
 class Framelets:
@@ -74,7 +74,7 @@ class Framelets:
         check_features(x)
         graph = graph_of(x, edge_index, edge_weight, cached=self.cached)
         with without_autocast(x):
-            return from_working(self.split(to_working(x), graph), x.dtype, first=1)
+            return from_working(self._split(to_working(x), graph), x.dtype, first=1)
 
     def synthesize(
         self, coefficients: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
@@ -88,17 +88,21 @@ class Framelets:
             )
         graph = graph_of(coefficients, edge_index, edge_weight, cached=self.cached)
         with without_autocast(coefficients):
-            return from_working(self.merge(to_working(coefficients, first=1), graph), coefficients.dtype)
+            return from_working(self._merge(to_working(coefficients, first=1), graph), coefficients.dtype)
 
-    def split(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+    def filters(self, graph: PreparedGraph, x: Tensor, *, bands: bool = False) -> Filters:
+        assert self._table is not None
+        return filters_for(graph, self._table, x, bands=bands)
+
+    def _split(self, x: Tensor, graph: PreparedGraph) -> Tensor:
         if self._table is not None:
-            return apply_series(graph.normalized(x.dtype), x, self._table.like(x), "spread")
+            return self.filters(graph, x).spread(x, stacked=True)
         gains, vectors = self._spectrum(graph, x.dtype)
         return (vectors @ (gains * (vectors.T @ x.flatten(1)))).view(len(gains), *x.shape)
 
-    def merge(self, bands: Tensor, graph: PreparedGraph) -> Tensor:
+    def _merge(self, bands: Tensor, graph: PreparedGraph) -> Tensor:
         if self._table is not None:
-            return apply_series(graph.normalized(bands.dtype), bands, self._table.like(bands), "gather")
+            return self.filters(graph, bands, bands=True).gather(bands)
         gains, vectors = self._spectrum(graph, bands.dtype)
         return (vectors @ (gains * (vectors.T @ bands.flatten(2))).sum(0)).view(bands.shape[1:])
 

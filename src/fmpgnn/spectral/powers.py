@@ -60,7 +60,7 @@ def odd_transform(degree: int) -> tuple[Table, Table]:
 
 
 def polynomial_power(matrix: SparseMatrix, x: Tensor, coefficients: Tensor, transposed: bool) -> Tensor:
-    return apply_series(matrix.T if transposed else matrix, x, coefficients, "scale", odd=True)
+    return apply_series(matrix.T if transposed else matrix, x, coefficients, odd=True)
 
 
 def on_parts(real_map: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fmpgnn.graph.modes import largest
-from fmpgnn.graph.sparse import SparseMatrix
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.spectral.filters import SparseFilters, filters_for
 from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, check_steps
-from fmpgnn.spectral.series import apply_mixed
 
 ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
 # Each fixed-step method's default step, in units of 1 / ‖M‖.
@@ -40,7 +40,7 @@ class Solver:
     @torch.compiler.disable(reason="torchdiffeq's loops depend on the data: use method='exact'")
     def advance(
         self,
-        matrix: SparseMatrix,
+        graph: PreparedGraph,
         x: Tensor,
         start: Tensor,
         theta: Tensor,
@@ -56,17 +56,21 @@ class Solver:
         size = self.flow.rates(theta).size
         check_steps(size / _CHECKPOINT_SPAN, "shorten time or shrink theta")
         # The error of the fitted filters builds up in proportion to the size of the parameters.
-        table = self.flow.frame.fit_passes(tighten=4 * max(size, 1.0)).like(x)
-        theta = theta.to(x.dtype)
+        table = self.flow.frame.fit_passes(tighten=4 * max(size, 1.0))
+        filters, theta = filters_for(graph, table, x), theta.to(x.dtype)
         inflow = None if beta is None else start * beta.to(x.dtype)
         if x.numel() == 0:
-            return x + apply_mixed(matrix, x, table, theta)
+            return x + filters.mixed(x, theta)
         # Fresh nodes of the autograd graph: the adjoint would count twice an input that depends on another.
-        theta, values = theta.view_as(theta), matrix.values.view_as(matrix.values)
-        matrix = matrix.with_values(values, matrix.values_t)
+        theta = theta.view_as(theta)
+        parameters = [theta] if inflow is None else [theta, inflow]
+        if not graph.is_fixed:
+            matrix = graph.normalized(x.dtype)
+            parameters.append(matrix.values.view_as(matrix.values))
+            filters = SparseFilters(matrix.with_values(parameters[-1], matrix.values_t), table)
 
         def derivative(_: Tensor, state: Tensor) -> Tensor:
-            change = apply_mixed(matrix, state, table, theta)
+            change = filters.mixed(state, theta)
             return change if inflow is None else change + inflow
 
         options, step = self._options(size, largest(duration))
@@ -78,7 +82,7 @@ class Solver:
             options["step_t"] = times  # Some methods interpolate far less accurately than they step.
         settings: dict[str, Any] = {"rtol": self.rtol, "atol": self.atol, "options": options}
         if self.adjoint:
-            settings["adjoint_params"] = [theta, values] if inflow is None else [theta, values, inflow]
+            settings["adjoint_params"] = parameters
         integrate = torchdiffeq.odeint_adjoint if self.adjoint else torchdiffeq.odeint
         try:
             states = integrate(derivative, x, times, method=self.method, **settings)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from fmpgnn.graph.dense import DenseMatrix
-from fmpgnn.graph.prepared import PreparedGraph, remember
+from fmpgnn.graph.modes import remember
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.sparse import Layout, SparseMatrix, as_columns
 from fmpgnn.spectral.svd.decompose import Basis, Piece, decompose
 

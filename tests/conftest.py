@@ -7,18 +7,18 @@ import pytest
 import torch
 
 import fmpgnn
-from fmpgnn.graph import kernels
-from fmpgnn.spectral import filters
+from fmpgnn.graph import kernels, sorting, tiny
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture(params=["cpu", "cpu-csr", pytest.param("cuda", marks=needs_cuda)])
 def device(request, monkeypatch):
-    """Each device, and the CPU once more as CUDA runs: with the CSR kernel, on tiny graphs too."""
+    """Each device, and the CPU once more as CUDA runs: torch's CSR product and sort, on tiny graphs too."""
     if request.param == "cpu-csr":
         monkeypatch.setattr(kernels, "USE_BAG", False)
-        monkeypatch.setattr(filters, "MAX_DENSE_NODES", 0)
+        monkeypatch.setattr(tiny, "MAX_NODES", 0)
+        monkeypatch.setattr(sorting, "_suits_numpy", lambda keys: False)
     return torch.device(request.param.removesuffix("-csr"))
 
 

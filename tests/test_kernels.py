@@ -3,11 +3,14 @@
 import pytest
 import torch
 
-from fmpgnn.graph import dense, memory
+import reference
+from fmpgnn import FramletConv, clear_cache
+from fmpgnn.graph import dense, incidence, memory, sorting, tiny
 from fmpgnn.graph.adjacency import merge_entries
 from fmpgnn.models.dropout import dropout
+from fmpgnn.spectral import energy
 from subjects import each, has, make
-from support import assert_near, random_graph, with_gradients
+from support import assert_near, assert_same_function, random_graph, with_gradients
 
 
 @each()
@@ -18,8 +21,13 @@ def test_large_paths_equal_small_ones(name, large_bytes, monkeypatch):
     inputs = [x, *module.parameters(), *([weight.requires_grad_()] if has(name, "weights") else [])]
     expected = with_gradients(module(x, edge_index, weight), inputs)
     monkeypatch.setattr(memory, "_LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(memory, "_BLOCKED_BYTES", large_bytes)
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 3000)
     monkeypatch.setattr(dense, "_ONEDNN_WORK", 1)
+    monkeypatch.setattr(dense, "_FUSED_DOTS", 1)
+    monkeypatch.setattr(dense, "_DOT_ROWS", 100)
+    monkeypatch.setattr(energy, "_CHUNK", 100)
+    monkeypatch.setattr(incidence, "_CHUNK", 3000)
     monkeypatch.setattr(dense, "USE_ONEDNN", torch.backends.mkldnn.is_available())
     for ours, theirs in zip(with_gradients(module(x, edge_index, weight), inputs), expected, strict=True):
         assert_near(ours, theirs, 2e-5, floor=float(x.detach().norm()))
@@ -35,9 +43,51 @@ def test_a_gradient_penalty_on_a_large_signal(name, monkeypatch):
         return torch.autograd.grad(slope.square().sum() + x.sum(), inputs, materialize_grads=True)
 
     expected = penalty_gradients()
+    monkeypatch.setattr(tiny, "MAX_NODES", 0)
     monkeypatch.setattr(memory, "_LARGE_BYTES", 64)
+    monkeypatch.setattr(memory, "_BLOCKED_BYTES", 64)
     for ours, theirs in zip(penalty_gradients(), expected, strict=True):
         assert_near(ours, theirs, 2e-5, floor=1.0)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_relu_on_a_large_signal(hooked, monkeypatch):
+    monkeypatch.setattr(memory, "_LARGE_BYTES", 64)
+    layer, (x, edge_index, _), seen = FramletConv(4, tol=1e-6), random_graph("cpu"), []
+    if hooked:
+        layer.act.register_forward_hook(lambda _, inputs, out: seen.append(inputs[0]))
+    inputs = [x.requires_grad_(), *layer.parameters()]
+    out = layer(x, edge_index)
+    assert len(seen) == hooked and all((before < 0).any() for before in seen)
+    assert_same_function(out, reference.framelet_conv(layer, x, edge_index), inputs, 1e-5)
+
+
+def test_a_buffer_is_reused_only_when_all_its_views_are_gone():
+    like, shape = torch.empty(0), (2**21 + 7,)
+    signal = memory.new_signal(like, shape).fill_(1)
+    address, survivor = signal.data_ptr(), signal[5:].numpy()
+    del signal
+    other = memory.new_signal(like, shape).fill_(2)
+    assert other.data_ptr() != address and (survivor == 1).all()
+    del survivor
+    assert memory.new_signal(like, shape).data_ptr() == address
+
+
+def test_spare_buffers_are_bounded_and_can_be_cleared():
+    signals = [memory.new_signal(torch.empty(0), (2**21 * count,)) for count in range(1, 12)]
+    del signals
+    assert 0 < sum(map(len, memory._spare.values())) <= memory.MAX_SPARE_BYTES
+    clear_cache()
+    assert not memory._spare
+
+
+@pytest.mark.parametrize("limit", [1, 50, 2**22, 2**40, 2**62])
+@pytest.mark.parametrize("count", [0, 1, 1000])
+def test_sorting_at_every_key_width(limit, count, device):
+    keys = torch.randint(limit, (count,)).repeat(2).to(device)
+    for ours, theirs in zip(sorting.sort_with_order(keys, limit), keys.sort(stable=True), strict=True):
+        assert torch.equal(ours.long(), theirs)
+    assert torch.equal(sorting.ranks(keys, limit).long(), keys.unique(return_inverse=True)[1])
 
 
 def test_rectangular_product_and_its_derivatives(device):

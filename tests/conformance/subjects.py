@@ -68,8 +68,10 @@ def dense_round_trip(_, x, edge_index, weight=None):
     return (operators @ (operators @ x.double()).flip(0)).sum(0)
 
 
-def dense_pool(_, x, edge_index, weight=None):
-    return (reference.band_operators(edge_index, len(x), weight) @ x.double()).square().sum(1).view(1, -1)
+def dense_pool(exponent, _, x, edge_index, weight=None):
+    return (
+        (reference.band_operators(edge_index, len(x), weight) @ x.double()).pow(exponent).sum(1).view(1, -1)
+    )
 
 
 def dense_energy(directed, _, *args):
@@ -107,7 +109,12 @@ SUBJECTS = {
     "transform": subject(RoundTrip, dense_round_trip, FUNCTION),
     "transform-exact": subject(partial(RoundTrip, exact=True), dense_round_trip, f"{FUNCTION} weights"),
     "pool": subject(
-        partial(Function, partial(framelet_pool, reduce="energy", tol=TOL)), dense_pool, f"{FUNCTION} nodes"
+        partial(Function, partial(framelet_pool, reduce="energy", tol=TOL)),
+        partial(dense_pool, 2),
+        f"{FUNCTION} nodes",
+    ),
+    "pool-sum": subject(
+        partial(Function, partial(framelet_pool, tol=TOL)), partial(dense_pool, 1), f"{FUNCTION} nodes"
     ),
     "energy": subject(partial(Function, dirichlet_energy), partial(dense_energy, False), f"{FUNCTION} nodes"),
     "energy-directed": subject(

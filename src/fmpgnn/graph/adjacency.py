@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.modes import remember
+from fmpgnn.graph.modes import is_recorded, remember
 from fmpgnn.graph.sorting import ascending, compact, ranks
 from fmpgnn.graph.sparse import Layout, SparseMatrix
 
@@ -29,6 +29,13 @@ class _Keys:
 def _distinct(ordered: Tensor) -> Tensor:
     repeats = ordered.numel() > 1 and int((ordered[1:] - ordered[:-1]).min()) == 0
     return ordered.unique_consecutive() if repeats else ordered
+
+
+def _maximum(a: Tensor, b: Tensor) -> Tensor:
+    """``torch.maximum``, whose own backward pass is several times slower. Ties share the gradient."""
+    if not is_recorded(a, b):
+        return torch.maximum(a, b)
+    return torch.lerp(b, a, (a.detach() - b.detach()).sign().add(1).mul(0.5))
 
 
 def merge_entries(row: Tensor, col: Tensor, shape: tuple[int, int]) -> tuple[Layout, Tensor]:
@@ -89,7 +96,7 @@ class Adjacency:
         if edge_weight is None and not self._has_duplicates:
             return None
         sums = self._sums(edge_weight)
-        merged = torch.maximum(sums[0], sums[1]) if self.symmetric else sums[0]
+        merged = _maximum(*sums) if self.symmetric else sums[0]
         return merged.index_fill(0, self._slots()[-1].long(), 1.0)
 
     def scales(self, weights: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from fmpgnn.graph.memory import release_spare
 from fmpgnn.graph.modes import building
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ def lookup(tag: Hashable, tensors: Sequence[Tensor], owners: Sequence[object], b
 
 
 def clear_cache() -> None:
-    """Free every cached graph operator. Prepared graphs and files on disk are left alone.
+    """Free every cached graph operator and spare buffer. Prepared graphs and files are left alone.
 
     Results never depend on the cache, so this only ever returns memory.
 
@@ -79,3 +80,4 @@ def clear_cache() -> None:
     with _lock:
         while _entries:
             _entries.popitem()
+    release_spare()

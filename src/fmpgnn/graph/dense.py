@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fmpgnn.graph.memory import is_large, new_signal, row_blocks
+from fmpgnn.graph.memory import is_large, new_signal, round_down, row_blocks
 from fmpgnn.graph.modes import (
     convolution_inner,
     is_recorded,
@@ -17,6 +17,7 @@ from fmpgnn.graph.modes import (
     onednn_linear,
     without_autocast,
 )
+from fmpgnn.graph.sparse import ConstantProduct
 
 # torch's own product goes to MKL, which leaves AVX-512 unused on AMD processors.
 USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -27,12 +28,6 @@ _PADDING = 32
 # From this many entries, sums of products gain from a fused kernel.
 _FUSED_DOTS = 2**16
 _DOT_ROWS = 2**14
-
-
-def _round_part(size: int) -> int:
-    """``size`` cut to its four leading bits."""
-    spare = max(size.bit_length() - 4, 0)
-    return size >> spare << spare
 
 
 def _suits_onednn(a: Tensor, columns: int) -> bool:
@@ -46,7 +41,7 @@ def multiply_into(out: Tensor, x: Tensor, weight: Tensor, *, add: bool) -> Tenso
         target.addmm_(rows, weight, beta=add)
         return out
     for block in row_blocks(target):
-        cut = block.start + _round_part(block.stop - block.start)
+        cut = block.start + round_down(block.stop - block.start)
         head, tail = slice(block.start, cut), slice(cut, block.stop)
         (Tensor.add_ if add else Tensor.copy_)(target[head], onednn_linear(rows[head], weight.T))
         target[tail].addmm_(rows[tail], weight, beta=add)
@@ -58,7 +53,7 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
     x, y = x.flatten(0, -2), y.flatten(0, -2)
     if is_recorded(x, y) or not _suits_onednn(x, y.size(1) // 2):
         return x.T @ y
-    cut = _round_part(x.size(0))
+    cut = round_down(x.size(0))
     return convolution_inner(x[:cut], y[:cut]).addmm_(x[cut:].T, y[cut:])
 
 
@@ -90,6 +85,15 @@ def mix_bands(bands: Sequence[Tensor], weights: Tensor) -> Tensor:
         total = rows @ weight if total is None else torch.addmm(total, rows, weight)
     assert total is not None
     return total if bands[0].dim() == 2 else total.view(*bands[0].shape[:-1], weights.size(2))
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear``, by the faster kernel where there is one."""
+    is_plain = not (is_traced() or torch.is_autocast_enabled("cpu")) and x.layout == torch.strided
+    if not (is_plain and x.dtype == weight.dtype and _suits_onednn(x, weight.size(0))):
+        return F.linear(x, weight, bias)
+    out = _MixBands.apply(weight.T.unsqueeze(0), x)
+    return out if bias is None else out.add_(bias)
 
 
 class _MixBands(torch.autograd.Function):
@@ -128,21 +132,12 @@ class DenseMatrix:
         return DenseMatrix(self.entries.T, self.shape[::-1])
 
     def matmul(self, x: Tensor) -> Tensor:
-        if is_traced() or not _suits_onednn(self.entries, x.size(1)):
-            return self.entries[: self.shape[0], : self.shape[1]] @ x
-        return _ConstantProduct.apply(self, x)
-
-
-class _ConstantProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, matrix: DenseMatrix, x: Tensor) -> Tensor:
-        ctx.matrix, entries = matrix, matrix.entries
+        entries = self.entries
+        if is_traced() or not _suits_onednn(entries, x.size(1)):
+            return entries[: self.shape[0], : self.shape[1]] @ x
+        if is_recorded(x):
+            return ConstantProduct.apply(self, x)
         x = F.pad(x, (0, 0, 0, entries.size(1) - len(x)))
         # oneDNN would copy a transposed first factor, and the signal is the smaller one to copy.
         out = onednn_linear(entries, x.T) if entries.is_contiguous() else onednn_linear(x.T, entries).T
-        return out[: matrix.shape[0]].contiguous().detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        with without_autocast(grad):
-            return None, ctx.matrix.T.matmul(grad)
+        return out[: self.shape[0]].contiguous()

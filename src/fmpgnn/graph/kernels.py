@@ -6,9 +6,8 @@ import warnings
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.memory import is_large, new_signal, row_blocks
+from fmpgnn.graph.memory import is_blocked, new_signal, row_blocks
 
-# On the CPU, embedding_bag beats torch's sparse CSR product.
 USE_BAG = True
 _SUM = 0  # The mode of embedding_bag.
 
@@ -27,11 +26,17 @@ def csr_tensor(rowptr: Tensor, col: Tensor, values: Tensor, num_cols: int) -> Te
     return torch.sparse_csr_tensor(rowptr, col, values, size, check_invariants=False)
 
 
+def _suits_bag(rowptr: Tensor, col: Tensor, x: Tensor) -> bool:
+    """Whether embedding_bag beats torch's CSR product. It does not in float64, or on long, narrow sums."""
+    is_fast = USE_BAG and x.is_cpu and x.dtype == torch.float32
+    return is_fast and (x.size(1) > 16 or col.numel() < 32 * rowptr.numel())
+
+
 def product(rowptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
     """``A @ x`` for a two-dimensional ``x``."""
     if x.numel() == 0 or col.numel() == 0:
         return x.new_zeros(rowptr.numel() - 1, x.size(1))
-    if not (USE_BAG and x.is_cpu):
+    if not _suits_bag(rowptr, col, x):
         return csr_tensor(rowptr, col, values.detach().contiguous(), x.size(0)) @ x.detach().contiguous()
     # embedding_bag builds tables for its own backward pass unless both inputs are detached.
     x, values = x.detach() if x.requires_grad else x, values.detach() if values.requires_grad else values
@@ -48,7 +53,7 @@ def recur(
     spare: Tensor | None,
 ) -> Tensor:
     """``factor · A @ x − minus`` for a square ``A``; see :meth:`SparseMatrix.recur`."""
-    if not (USE_BAG and is_large(x)):
+    if not is_blocked(x):
         out = product(rowptr, col, values, x)
         return out if minus is None and factor == 1 else _combine(out, minus, factor, out)
     out = new_signal(x, x.shape) if spare is None else spare

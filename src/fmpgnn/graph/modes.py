@@ -23,9 +23,15 @@ def is_traced() -> bool:
 
 def is_recorded(*tensors: Tensor | None) -> bool:
     """Whether an operation on these must be one that autograd and the transforms can follow."""
-    if is_traced() or forward_ad._current_level >= 0:
+    if is_traced():
+        return True
+    if forward_ad._current_level >= 0 and any(t is not None and _has_tangent(t) for t in tensors):
         return True
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def can_read(tensor: Tensor) -> bool:
@@ -35,9 +41,15 @@ def can_read(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-@contextmanager
-def building() -> Iterator[None]:
+def building() -> AbstractContextManager:
     """Make tensors that outlive the call: usable in any later mode, and without history."""
+    if torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active():
+        return _outside_modes()
+    return torch.no_grad()
+
+
+@contextmanager
+def _outside_modes() -> Iterator[None]:
     with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.no_grad():
         yield
 
@@ -75,6 +87,8 @@ def unwrap(tensor: Tensor) -> Tensor:
 
 def largest(tensor: Tensor) -> float:
     """The greatest entry, over all members of a ``vmap`` too."""
+    if not torch._C._are_functorch_transforms_active():
+        return tensor.max().item()
     plain = unwrap(tensor.detach())
     with temporarily_clear_interpreter_stack():
         return plain.max().item()
@@ -82,13 +96,19 @@ def largest(tensor: Tensor) -> float:
 
 def is_constant(tensor: Tensor) -> bool:
     """Whether no derivative or ``vmap`` can pass through, so that results may be cached."""
-    if not can_read(tensor) or forward_ad.unpack_dual(tensor).tangent is not None:
+    if not can_read(tensor) or _has_tangent(tensor):
         return False
     while _functorch.is_functorch_wrapped_tensor(tensor):
         if tensor.requires_grad or _functorch.is_batchedtensor(tensor):
             return False
         tensor = _functorch.get_unwrapped(tensor)
     return not (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return any(
+        [module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]
+    )
 
 
 def storage_owner(tensor: Tensor) -> Tensor:
@@ -108,14 +128,15 @@ def convolution_inner(x: Tensor, y: Tensor) -> Tensor:
     """``x.T @ y`` by oneDNN, which offers it without copies only as the gradient of a 1 × 1 convolution."""
     images = (t.detach().contiguous().view(1, 1, *t.shape).permute(0, 3, 1, 2) for t in (x, y))
     weight = x.new_empty(x.size(1), y.size(1), 1, 1)
-    geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+    # Stride, padding and dilation. The last changes nothing here, but makes a single thread use oneDNN too.
+    geometry = ([1, 1], [0, 0], [2, 1], False, [0, 0], 1)
     return torch.ops.aten.convolution_backward(*images, weight, None, *geometry, [False, True, False])[
         1
     ].flatten(1)
 
 
 def layer_norm_dots(x: Tensor, y: Tensor, zeros: Tensor, ones: Tensor) -> Tensor:
-    """``(x * y).sum(0)`` in one pass: the gradient of a layer norm's weight, given a mean of 0 and scale of 1."""
+    """``(x * y).sum(0)`` in one pass: the gradient of a layer norm's weight, at mean 0 and scale 1."""
     weight = x.new_empty(x.size(1))
     arguments = (y, x, weight.shape, zeros, ones, weight, None, [False, True, False])
     return torch.ops.aten.native_layer_norm_backward.default(*arguments)[1]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.index import index2ptr
 
 from fmpgnn.graph import kernels
-from fmpgnn.graph.modes import is_recorded
+from fmpgnn.graph.modes import is_recorded, without_autocast
 from fmpgnn.graph.sorting import compact, sort_with_order
 
 
@@ -61,6 +61,8 @@ class SparseMatrix:
             return self.matmul(as_columns(x)).view(self.indices[0].size(0) - 1, *x.shape[1:])
         if not is_recorded(self.values, x):
             return kernels.product(self.indices[0], self.indices[1], self.values, x)
+        if not is_recorded(self.values):
+            return ConstantProduct.apply(self, x)
         return _Product.apply(x, *_distinct(self.values, self.values_t, *self.indices))
 
     def recur(self, x: Tensor, minus: Tensor | None, factor: int, spare: Tensor | None) -> Tensor:
@@ -99,6 +101,21 @@ def _map_by_loop(apply: Callable[..., Tensor], size: int, in_dims: tuple, args: 
         for i in range(size)
     ]
     return torch.stack(members), 0
+
+
+class ConstantProduct(torch.autograd.Function):
+    """``matrix.matmul(x)`` for any constant matrix with a ``T``: quick to call, but not traceable."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Any, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        # Detached, since autograd forbids later in-place edits of a view made in here.
+        return matrix.matmul(x).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        with without_autocast(grad):
+            return None, ctx.matrix.T.matmul(grad)
 
 
 class _Product(torch.autograd.Function):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fmpgnn.graph import dense
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.validation import check_count, check_number
 from fmpgnn.models.dropout import dropout
@@ -30,7 +31,7 @@ class _ComplexLinear(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         real, imag = self.weight.unbind(-1)
         rows = torch.stack([torch.stack([real, -imag], -1), torch.stack([imag, real], -1)], 1)
-        return F.linear(x, rows.flatten(2).flatten(0, 1), self.bias.flatten())
+        return dense.linear(x, rows.flatten(2).flatten(0, 1), self.bias.flatten())
 
 
 class FLode(torch.nn.Module):

@@ -4,14 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, ReLU
+from torch.nn import ReLU
 
+from fmpgnn.graph.dense import linear
 from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.validation import check_count, check_number
 from fmpgnn.models.dropout import dropout
 from fmpgnn.models.encoder import Encoder
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_conv import FramletConv
+
+
+class _Linear(torch.nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 class _Network(torch.nn.Module):
@@ -27,7 +33,7 @@ class _Network(torch.nn.Module):
         self.out_channels, self.dropout = out_channels, dropout
         self.encoder = Encoder(in_channels, hidden_channels, input_dropout)
         self.layers = torch.nn.ModuleList()
-        self.decoder = Linear(hidden_channels, out_channels)
+        self.decoder = torch.nn.Linear(hidden_channels, out_channels)
 
     @property
     def in_channels(self) -> int:
@@ -50,7 +56,7 @@ class _Update(torch.nn.Sequential):
     """A two-layer MLP that starts as the identity, ``relu(z) − relu(−z)``."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__(Linear(channels, 2 * channels), ReLU(), Linear(2 * channels, channels))
+        super().__init__(_Linear(channels, 2 * channels), ReLU(), _Linear(2 * channels, channels))
         self.reset_parameters()
 
     @torch.no_grad()

@@ -175,15 +175,15 @@ class FLodeConv(SpectralLayer):
     def _evolve(self, x: Tensor, graph: PreparedGraph) -> Tensor:
         readout = self.readout if self.readout != "auto" else "complex" if x.is_complex() else "real"
         state, dtype = to_working(x).resolve_conj(), working_dtype(x)
-        if self._odd_transform is not None:
+        if self.order is not None and self._odd_transform is not None:
             nodes, transform = (table.like(state.real) for table in self._odd_transform)
             scheme = self._scheme(self._gains(nodes) @ transform.T, readout)
-            matrix = graph.normalized(dtype, symmetric=False, self_loops=self.add_self_loops)
-            state = euler.step_on_nodes(state, scheme, partial(powers.polynomial_power, matrix))
+            power = powers.polynomial_power(graph, self.add_self_loops, self.order, state)
+            state = euler.step_on_nodes(state, scheme, power)
         else:
             factors = powers.factorize(graph, self.add_self_loops, self.rank, dtype, use_disk=self.cached)
             scheme = self._scheme(self._gains(factors.values), readout)
-            if self.steps == 1 or self.normalize:
+            if self.steps < factors.steps_for_coupling or self.normalize:
                 state = euler.step_on_nodes(state, scheme, partial(euler.exact_power, factors))
             else:
                 state = euler.step_in_singular_basis(state, scheme, factors)

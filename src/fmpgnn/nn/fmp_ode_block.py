@@ -176,7 +176,7 @@ class FMPODEBlock(FrameletLayer):
         # A static block promises not to wait for the GPU.
         if (
             can_read(x)
-            and not (x.is_cuda and self._flow.is_static)
+            and (x.is_cpu or not self._flow.is_static)
             and not _is_finite(states[-1])
             and _is_finite(x)
         ):

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import inits
 from torch_geometric.nn.resolver import activation_resolver
 
+from fmpgnn.graph.dense import linear
 from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.pointwise import add
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.spectral.banks import FilterBank
@@ -120,11 +121,11 @@ class FramletConv(FrameletLayer):
 
         out = self._filter(x, graph, filtered)
         if self.bias is not None:
-            out = out + self.bias.to(out.dtype)
-        if self.act is not None:
+            out = add(out, self.bias.to(out.dtype), self.act)
+        elif self.act is not None:
             out = self.act(out)
         if self.residual:
-            out = out + (x if self.skip is None else F.linear(x, self.skip.to(x.dtype)))
+            out = add(out, x if self.skip is None else linear(x, self.skip.to(x.dtype)))
         return out
 
     def _describe(self) -> str:

@@ -60,10 +60,7 @@ def framelet_pool(
     with without_autocast(x):
         if reduce != "energy" and members.separates(graph):
             # The bands are symmetric, so a sum of W x is (W 1)ᵀ x, and only one channel needs filtering.
-            ones = ("filtered ones", signal.dtype, *frame)
-            sums = members.weighted_sums(
-                graph.operator(ones, lambda: _filtered_ones(graph, table, signal.dtype)), signal
-            )
+            sums = members.weighted_sums(_filtered_ones(graph, table, frame, signal.dtype), signal)
         else:
             bands = filters_for(graph, table, signal).spread(signal)
             sums = [members.sum(band.square() if reduce == "energy" else band) for band in bands]
@@ -71,6 +68,9 @@ def framelet_pool(
     return from_working(members.mean_of(pooled) if reduce == "mean" else pooled, x.dtype)
 
 
-def _filtered_ones(graph: PreparedGraph, table: Table, dtype: torch.dtype) -> Tensor:
-    ones = torch.ones(graph.num_nodes, 1, dtype=dtype, device=graph.edge_index.device)
-    return SparseFilters(graph.normalized(dtype), table).spread(ones, stacked=True).squeeze(-1)
+def _filtered_ones(graph: PreparedGraph, table: Table, frame: tuple, dtype: torch.dtype) -> Tensor:
+    def build() -> Tensor:
+        ones = torch.ones(graph.num_nodes, 1, dtype=dtype, device=graph.edge_index.device)
+        return SparseFilters(graph.normalized(dtype), table).spread(ones, stacked=True).squeeze(-1)
+
+    return graph.operator(("filtered ones", dtype, *frame), build, traceable=True)

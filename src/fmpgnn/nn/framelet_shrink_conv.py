@@ -1,11 +1,11 @@
 """Framelet convolution that denoises by shrinking the high passes."""
 
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import inits
 
-from fmpgnn.graph.dense import mix_bands
+from fmpgnn.graph.dense import linear
 from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.pointwise import SHRINKS, add, scale
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_number, check_option
 from fmpgnn.nn.base import SpectralLayer
@@ -64,7 +64,7 @@ class FrameletShrinkConv(SpectralLayer):
         cached: bool = True,
     ) -> None:
         super().__init__(in_channels, out_channels, cached)
-        check_option("mode", mode, ("soft", "hard"))
+        check_option("mode", mode, SHRINKS)
         check_number("threshold", threshold, low=0)
         self.framelets = Framelets(bank, levels, dilation, tol, order)
         self.mode, self.threshold, self._has_bias = mode, threshold, bias
@@ -88,17 +88,14 @@ class FrameletShrinkConv(SpectralLayer):
 
         def filtered(features: Tensor) -> Tensor:
             signal = to_working(features)
-            signal = mix_bands([signal], self.weight.to(signal.dtype).T.unsqueeze(0))
+            signal = linear(signal, self.weight.to(signal.dtype))
             filters = self.framelets.filters(graph, signal)
-            gains = self.gain.to(signal.dtype).unbind()
-            low, *highs = (band * gain for band, gain in zip(filters.spread(signal), gains, strict=True))
-            shrink = F.softshrink if self.mode == "soft" else F.hardshrink
-            return from_working(
-                filters.gather([low, *(shrink(high, self.threshold) for high in highs)]), features.dtype
-            )
+            low, *highs = zip(filters.spread(signal), self.gain.to(signal.dtype).unbind(), strict=True)
+            bands = [scale(*low), *(scale(*high, self.mode, self.threshold) for high in highs)]
+            return from_working(filters.gather(bands), features.dtype)
 
         out = self._filter(x, graph, filtered)
-        return out if self.bias is None else out + self.bias.to(out.dtype)
+        return out if self.bias is None else add(out, self.bias.to(out.dtype))
 
     def _describe(self) -> str:
         return f"{self.out_channels}, {self.framelets.frame.describe()}, mode={self.mode!r}"

@@ -4,13 +4,15 @@ Step sizes and the equation's factor are folded into the ``W``, which are vector
 Signals have their nodes first, and stay real until a complex ``W`` meets them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fmpgnn.spectral.powers import on_parts
+from fmpgnn.graph.dense import linear
+from fmpgnn.graph.pointwise import add, scale
+from fmpgnn.spectral.powers import Power, on_parts
 
 if TYPE_CHECKING:
     from fmpgnn.spectral.svd.factors import Factors
@@ -30,10 +32,12 @@ class Scheme(NamedTuple):
 
 def _mix(x: Tensor, weight: Tensor) -> Tensor:
     if weight.dim() == 1:
-        return x * weight
+        return scale(x, weight)
     if weight.is_complex() and not x.is_complex():
-        return torch.view_as_complex((x @ torch.view_as_real(weight).flatten(1)).unflatten(-1, (-1, 2)))
-    return x @ weight.to(x.dtype)
+        return torch.view_as_complex(
+            linear(x, torch.view_as_real(weight).flatten(1).T).unflatten(-1, (-1, 2))
+        )
+    return linear(x, weight.to(x.dtype).T)
 
 
 def _scale_rows(x: Tensor, gains: Tensor) -> Tensor:
@@ -51,10 +55,10 @@ def _real(x: Tensor) -> Tensor:
 
 
 def _add(total: Tensor | None, term: Tensor) -> Tensor:
-    return term if total is None else total + term
+    return term if total is None else add(term, total)
 
 
-def step_on_nodes(x: Tensor, scheme: Scheme, power: Callable[[Tensor, Tensor, bool], Tensor]) -> Tensor:
+def step_on_nodes(x: Tensor, scheme: Scheme, power: Power) -> Tensor:
     """Take the steps one by one, with ``power(real signal, step.power, transposed)``."""
     for index, step in enumerate(scheme.steps):
         if index > 0 and scheme.normalize:

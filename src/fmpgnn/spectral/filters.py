@@ -1,6 +1,5 @@
 """Several fixed polynomials ``g_r`` of a graph's symmetric ``S``, all from one recurrence."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -8,11 +7,12 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from fmpgnn.graph.dense import mix_bands
+from fmpgnn.graph.dense import linear, mix_bands
 from fmpgnn.graph.memory import new_signal
 from fmpgnn.graph.modes import is_recorded, is_traced, remember, without_autocast
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.sparse import SparseMatrix
+from fmpgnn.graph.tiny import suits_dense
 from fmpgnn.spectral.chebyshev import Table
 from fmpgnn.spectral.mixes import add_term
 from fmpgnn.spectral.recurrence import AddTerm, basis, sum_and_values_gradient, sum_series
@@ -20,10 +20,6 @@ from fmpgnn.spectral.series import apply_series
 
 # One signal for each function: separate tensors, or one with a first axis for them.
 Bands = Tensor | Sequence[Tensor]
-
-# Up to these sizes, one dense product costs less than the calls that make up a recurrence.
-MAX_DENSE_NODES = 256
-_MAX_DENSE_WORK = 2**23
 
 
 class _Polynomials(NamedTuple):
@@ -140,7 +136,7 @@ class SparseFilters:
             return apply_series(self.matrix, x, self.table.like(x, powers) @ theta, powers=powers)
         # One dense product for each function rather than each degree, with the recurrence on the narrow side.
         if theta.size(1) > theta.size(2):
-            return self.gather([mix_bands([x], weight) for weight in theta.split(1)])
+            return self.gather([linear(x, weight) for weight in theta.mT.unbind()])
         return mix_bands(self.spread(x), theta)
 
 
@@ -172,19 +168,11 @@ Filters = SparseFilters | DenseFilters
 
 def filters_for(graph: PreparedGraph, table: Table, x: Tensor, *, bands: bool = False) -> Filters:
     """The quickest form of the functions for signals like ``x``, or with ``bands`` like each ``x[r]``."""
-    size = graph.num_nodes
-    if (
-        size <= MAX_DENSE_NODES
-        and x.dim() == 2 + bands
-        and 0 < size * size * x.size(-1) * table.values.size(1) <= _MAX_DENSE_WORK
-        and x.is_cpu
-        and graph.is_fixed
-        and not is_traced()
-        # The zeros of a dense matrix would carry a NaN to every node, in other graphs of a batch too.
-        and math.isfinite(x.detach().sum())
-    ):
-        by_table = graph.operator(("dense", x.dtype), WeakKeyDictionary)
+    if x.dim() == 2 + bands and suits_dense(graph, x, table.values.size(1)):
+        by_table: WeakKeyDictionary = graph.operator(("dense", x.dtype), WeakKeyDictionary)
         return remember(
-            by_table, table, lambda: DenseFilters(SparseFilters(graph.normalized(x.dtype), table), size)
+            by_table,
+            table,
+            lambda: DenseFilters(SparseFilters(graph.normalized(x.dtype), table), graph.num_nodes),
         )
     return SparseFilters(graph.normalized(x.dtype), table)

@@ -93,7 +93,7 @@ class LinearFlow:
                 table = self.frame.fit_passes(tighten=_MARGIN * max(rates.size, 1.0))
                 filters, theta = filters_for(graph, table, x), theta.to(x.dtype)
                 inflow = None if beta is None else start * beta.to(x.dtype)
-                return plan.advance(lambda state: filters.mixed(state, theta), x, inflow)
+                return plan.advance(filters, x, theta, inflow)
 
         steps, coefficients = self.series(theta, beta, rates, x.dtype)
         powers = None

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,10 +12,12 @@ from fmpgnn.graph.inputs import GraphLike, resolve
 from fmpgnn.graph.modes import building, without_autocast
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import working_dtype
-from fmpgnn.graph.sparse import SparseMatrix
+from fmpgnn.graph.sparse import as_columns
+from fmpgnn.graph.tiny import suits_dense
 from fmpgnn.graph.validation import check_number, check_option
 from fmpgnn.spectral.chebyshev import Table, cosine_transform
 from fmpgnn.spectral.limits import ALPHA_RANGE, MAX_DENSE_SIDE, SMALLEST_SINGULAR_VALUE
+from fmpgnn.spectral.recurrence import basis
 from fmpgnn.spectral.series import apply_series
 
 if TYPE_CHECKING:
@@ -22,6 +25,11 @@ if TYPE_CHECKING:
 
 FLOWS = ("source_to_target", "target_to_source")
 DEFAULT_DEGREE = 15
+# A tiny graph keeps one matrix for each odd degree up to this.
+_MAX_DENSE_DEGREE = 31
+
+# Applies S^α, or its transpose if the flag is set, to a real signal, given gains or coefficients.
+Power = Callable[[Tensor, Tensor, bool], Tensor]
 
 
 def factorize(
@@ -59,8 +67,27 @@ def odd_transform(degree: int) -> tuple[Table, Table]:
         return Table(nodes[:half].clone()), Table(2 * transform[1::2, :half])
 
 
-def polynomial_power(matrix: SparseMatrix, x: Tensor, coefficients: Tensor, transposed: bool) -> Tensor:
-    return apply_series(matrix.T if transposed else matrix, x, coefficients, odd=True)
+def polynomial_power(graph: PreparedGraph, self_loops: bool, degree: int, x: Tensor) -> Power:
+    """The quickest way to apply odd series of that degree to signals like ``x``."""
+    dtype = working_dtype(x)
+    matrix = graph.normalized(dtype, symmetric=False, self_loops=self_loops)
+    if degree > _MAX_DENSE_DEGREE or x.dim() > 2 or not suits_dense(graph, x, 1):
+        return lambda signal, coefficients, transposed: apply_series(
+            matrix.T if transposed else matrix, signal, coefficients, odd=True
+        )
+
+    def multiply_out() -> Tensor:
+        identity = torch.eye(graph.num_nodes, dtype=dtype, device=x.device)
+        terms = islice(basis(matrix, identity, powers=False), 1, degree + 1, 2)
+        return torch.stack([term.clone() for term in terms]).flatten(1)
+
+    odd_terms = graph.operator(("odd terms", dtype, self_loops, degree), multiply_out)
+
+    def power(signal: Tensor, coefficients: Tensor, transposed: bool) -> Tensor:
+        dense = (coefficients @ odd_terms).view(graph.num_nodes, -1)
+        return ((dense.T if transposed else dense) @ as_columns(signal)).view(signal.shape)
+
+    return power
 
 
 def on_parts(real_map: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

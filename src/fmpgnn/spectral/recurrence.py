@@ -19,7 +19,7 @@ AddTerm = Callable[[Tensor | None, int], Tensor]
 
 
 def basis(matrix: SparseMatrix, x: Tensor, powers: bool, above: Tensor | None = None) -> Iterator[Tensor]:
-    """The basis times ``x``, each term valid until two more are drawn; downwards if given the term ``above``."""
+    """The basis times ``x``, each term valid until two more are drawn; downwards from a term ``above``."""
     transpose, current, previous = matrix.T, x, above
     while True:
         yield current

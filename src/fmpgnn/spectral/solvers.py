@@ -9,10 +9,18 @@ from torch import Tensor
 
 from fmpgnn.graph.modes import largest
 from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.spectral.chebyshev import Table
 from fmpgnn.spectral.filters import SparseFilters, filters_for
 from fmpgnn.spectral.flow import MAX_STEPS, LinearFlow, check_steps
 
-ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+# Each adaptive method's first step, as a share of its longest.
+ADAPTIVE_METHODS = {
+    "dopri5": 0.375,
+    "dopri8": 1.0,
+    "bosh3": 0.125,
+    "fehlberg2": 0.125,
+    "adaptive_heun": 0.125,
+}
 # Each fixed-step method's default step, in units of 1 / ‖M‖.
 FIXED_STEPS = {
     "euler": 0.02,
@@ -55,8 +63,7 @@ class Solver:
 
         size = self.flow.rates(theta).size
         check_steps(size / _CHECKPOINT_SPAN, "shorten time or shrink theta")
-        # The error of the fitted filters builds up in proportion to the size of the parameters.
-        table = self.flow.frame.fit_passes(tighten=4 * max(size, 1.0))
+        table = self.fit(size)
         filters, theta = filters_for(graph, table, x), theta.to(x.dtype)
         inflow = None if beta is None else start * beta.to(x.dtype)
         if x.numel() == 0:
@@ -94,13 +101,21 @@ class Solver:
         # A copy, since the adjoint needs the states and the caller may edit the result in place.
         return states[-1].clone()
 
+    def fit(self, size: float) -> Table:
+        """The filters to integrate. Their error builds up in proportion to the ``size`` of the parameters."""
+        return self.flow.frame.fit_passes(tighten=4 * max(size, 1.0))
+
     def _options(self, size: float, duration: float) -> tuple[dict[str, Any], float]:
         """torchdiffeq's options and the typical step, on the interval [0, 1]."""
         if self.method in ADAPTIVE_METHODS:
             # The error control sees only the state, so a cap keeps steps stable for the gradient as well.
             # torchdiffeq's own first step is differentiated, and gives NaN when the derivative is zero.
             step = _CHECKPOINT_SPAN / max(size, _CHECKPOINT_SPAN)
-            return {"first_step": step / 8, "max_step": 1.1 * step, "max_num_steps": MAX_STEPS}, step
+            return {
+                "first_step": step * ADAPTIVE_METHODS[self.method],
+                "max_step": 1.1 * step,
+                "max_num_steps": MAX_STEPS,
+            }, step
         if self.step_size is None:
             step = 1 / math.ceil(max(size, duration, 1e-9) / FIXED_STEPS[self.method])
         else:

@@ -4,11 +4,11 @@ With many channels on few nodes, this costs less than the matrix exponentials of
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
 
+from fmpgnn.spectral.filters import Filters
 from fmpgnn.spectral.rates import Rates
 
 # A substep's terms reach at most e to this power times the state, which bounds their rounding errors.
@@ -22,6 +22,7 @@ class TaylorPlan(NamedTuple):
     steps: int
     terms: int
     centre: float
+    radius: float  # At least 1.
 
     @staticmethod
     def of(rates: Rates, tol: float) -> "TaylorPlan":
@@ -35,17 +36,23 @@ class TaylorPlan(NamedTuple):
             terms += 1
             term *= radius / terms
         # The last term is then below the tolerance. It is there for the derivatives, as is the least degree.
-        return TaylorPlan(steps, max(terms, 3), centre)
+        return TaylorPlan(steps, max(terms, 3), centre, max(radius, 1.0))
 
-    def advance(self, derivative: Callable[[Tensor], Tensor], x: Tensor, inflow: Tensor | None) -> Tensor:
-        """The solution of ``dX/dt = derivative(X) + inflow`` one unit of time after ``x``."""
+    def advance(self, filters: Filters, x: Tensor, theta: Tensor, inflow: Tensor | None) -> Tensor:
+        """The solution of ``dX/dt = filters.mixed(X, theta) + inflow`` one unit of time after ``x``."""
+        # In this unit of time no derivative outgrows the last, so none can overflow.
+        unit = 1 / (self.steps * self.radius)
+        theta, shift = theta * unit, -self.centre / self.radius
         for _ in range(self.steps):
-            # The terms of the series of exp(−centre·t)·X, and the share of the inflow in the next one.
-            term, share = x, 1 / self.steps
+            # The derivatives of exp(−centre·t)·X, and their weights in the series.
+            term, weight = x, math.exp(self.centre)
+            x = x * weight
             for degree in range(1, self.terms + 1):
-                term = (term * (-self.centre / degree)).add(derivative(term), alpha=1 / (self.steps * degree))
+                term, weight = (
+                    filters.mixed(term, theta).add_(term, alpha=shift),
+                    weight * self.radius / degree,
+                )
                 if inflow is not None:
-                    term, share = term.add(inflow, alpha=share / degree), share * -self.centre / degree
-                x = x + term
-            x = x * math.exp(self.centre)
+                    term = term.add(inflow, alpha=unit * shift ** (degree - 1))
+                x = x.add(term, alpha=weight)
         return x

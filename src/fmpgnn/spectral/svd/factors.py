@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from fmpgnn.graph.dense import DenseMatrix
-from fmpgnn.graph.modes import remember
+from fmpgnn.graph.modes import is_recorded, is_traced, remember
 from fmpgnn.graph.prepared import PreparedGraph
-from fmpgnn.graph.sparse import Layout, SparseMatrix, as_columns
+from fmpgnn.graph.sparse import ConstantProduct, Layout, SparseMatrix, as_columns
 from fmpgnn.spectral.svd.decompose import Basis, Piece, decompose
+
+# With no more dense entries than this, a basis is quicker as one sparse matrix than as a chain.
+_MAX_FLAT_ENTRIES = 2**15
 
 
 class BlockMatrix:
@@ -27,13 +30,13 @@ class BlockMatrix:
         return BlockMatrix([(j, i, block.T) for i, j, block in self.blocks], self.widths, self.heights)
 
     def matmul(self, x: Tensor) -> Tensor:
-        parts = x.split(self.widths)
+        parts = x.split(self.widths) if len(self.widths) > 1 else [x]
         sums: dict[int, Tensor] = {}
         for i, j, block in self.blocks:
             product = block.matmul(parts[j])
             sums[i] = sums[i] + product if i in sums else product
         rows = [sums[i] if i in sums else x.new_zeros(size, x.size(1)) for i, size in enumerate(self.heights)]
-        return torch.cat(rows)
+        return torch.cat(rows) if len(rows) > 1 else rows[0]
 
 
 class Chain:
@@ -47,6 +50,8 @@ class Chain:
         return Chain(*[matrix.T for matrix in self.matrices[::-1]])
 
     def matmul(self, x: Tensor) -> Tensor:
+        if is_recorded(x) and not is_traced():
+            return ConstantProduct.apply(self, x)
         columns = as_columns(x)
         for matrix in self.matrices[::-1]:
             columns = matrix.matmul(columns)
@@ -67,10 +72,10 @@ class Factors:
         matrix.eliminate_zeros()
         self._left, values, self._right = decompose(matrix, rank, dtype, self._device, use_disk=use_disk)
         self.values = torch.from_numpy(values).to(self._device, dtype)
-        # By identity, so that both sides of a symmetric block share one operator.
-        pieces = {id(piece): piece for piece in (*self._left.pieces, *self._right.pieces)}
-        operators = {key: self._operator(piece) for key, piece in pieces.items()}
-        self.left, self.right = self._chain(self._left, operators), self._chain(self._right, operators)
+        self._is_small = sum(piece.size for piece in self._left.pieces[1:]) <= _MAX_FLAT_ENTRIES
+        # From this many steps, staying in the singular basis pays for multiplying out the coupling.
+        self.steps_for_coupling = 3 if self._is_small else 2
+        self.left, self.right = self._chains()
         self._built: dict[Hashable, Chain] = {}
 
     def coupling(self) -> Chain:
@@ -95,6 +100,15 @@ class Factors:
         ranks = [piece.shape[1] for piece in left.pieces]
         return Chain(BlockMatrix(blocks, ranks, ranks))
 
+    def _chains(self) -> list[Chain]:
+        bases = (self._left, self._right)
+        if self._is_small:
+            return [Chain(self._sparse(basis.spread @ _block_diagonal(basis.pieces))) for basis in bases]
+        # By identity, so that both sides of a symmetric block share one operator.
+        pieces = {id(piece): piece for basis in bases for piece in basis.pieces}
+        operators = {key: self._operator(piece) for key, piece in pieces.items()}
+        return [self._chain(basis, operators) for basis in bases]
+
     def _chain(self, basis: Basis, operators: dict[int, SparseMatrix | DenseMatrix]) -> Chain:
         blocks = [(i, i, operators[id(piece)]) for i, piece in enumerate(basis.pieces)]
         heights, widths = ([piece.shape[axis] for piece in basis.pieces] for axis in (0, 1))
@@ -106,11 +120,15 @@ class Factors:
         return self._sparse(piece)
 
     def _sparse(self, matrix: sp.csr_array) -> SparseMatrix:
-        entries = matrix.tocsr().sorted_indices().tocoo()
-        row, col, values = (
-            torch.from_numpy(a).to(self._device) for a in (entries.row, entries.col, entries.data)
-        )
+        matrix = matrix.tocsr()
+        matrix.sort_indices()
+        rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype).repeat(np.diff(matrix.indptr))
+        row, col, values = (torch.from_numpy(a).to(self._device) for a in (rows, matrix.indices, matrix.data))
         return Layout(row, col, matrix.shape).matrix(values.to(self._dtype))
+
+
+def _block_diagonal(pieces: list[Piece]) -> Piece:
+    return pieces[0] if len(pieces) == 1 else sp.block_diag(pieces, format="csr")
 
 
 def _locate(rows: np.ndarray, basis: Basis) -> tuple[np.ndarray, np.ndarray]:

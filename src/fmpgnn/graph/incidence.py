@@ -1,0 +1,51 @@
+"""``tr(xᵀ (I − S) x)`` as a sum of squares, which keeps its digits however smooth ``x`` is."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.adjacency import Adjacency
+from fmpgnn.graph.modes import can_read
+from fmpgnn.graph.sparse import SparseMatrix
+
+# Numbers made at a time: they stay in cache, and memory does not grow as edges × channels.
+_CHUNK = 2**19
+
+
+class Incidence:
+    """The differences ``√(a_ij / 2) · (x_i / √d_i − x_j / √d_j)``, whose squares sum to the trace."""
+
+    def __init__(self, adjacency: Adjacency, edge_weight: Tensor | None, dtype: torch.dtype) -> None:
+        weights = adjacency.weights(None if edge_weight is None else edge_weight.detach())
+        row_scale, col_scale = adjacency.scales(weights, torch.float64)
+        row, col = adjacency.layout.row, adjacency.layout.col
+        roots = row_scale.new_full(row.shape, 0.5**0.5) if weights is None else (weights / 2).sqrt()
+        # The edges leave out half of ‖x_i‖² for each of a node's degrees that is zero.
+        nodes = torch.arange(adjacency.num_nodes, dtype=row.dtype, device=row.device)
+        unreached = (((row_scale == 0).double() + (col_scale == 0)) / 2).sqrt()
+        # Selecting has a data-dependent size, and pays only where the result is kept.
+        if edge_weight is None and can_read(row):
+            nodes, unreached = nodes[unreached > 0], unreached[unreached > 0]
+            if adjacency.symmetric:
+                upper = (row < col).nonzero().squeeze(1)
+                row, col, roots = (t.index_select(0, upper) for t in (row, col, roots * 2**0.5))
+        heads = torch.cat([roots * row_scale.index_select(0, row), unreached])
+        tails = torch.cat([-roots * col_scale.index_select(0, col), torch.zeros_like(unreached)])
+        self._ends = torch.stack([torch.cat([row, nodes]), torch.cat([col, nodes])], dim=1)
+        self._values = torch.stack([heads.to(dtype), tails.to(dtype)], dim=1)
+
+    @property
+    def owners(self) -> Tensor:
+        """The node on whose account each difference goes."""
+        return self._ends[:, 0]
+
+    def differences(self, x: Tensor) -> Iterator[Tensor]:
+        """All of them in order, some at a time. They have no gradient."""
+        width = max(x.shape[1:].numel(), 1)
+        step = max(self._ends.size(0) if torch.compiler.is_compiling() else _CHUNK // width, 1)
+        x = x.detach()
+        for ends, values in zip(self._ends.split(step), self._values.split(step), strict=True):
+            ends, values = ends.flatten(), values.flatten()
+            rowptr = torch.arange(0, ends.size(0) + 1, 2, dtype=ends.dtype, device=ends.device)
+            yield SparseMatrix(values, values, rowptr, ends, rowptr, ends).matmul(x)

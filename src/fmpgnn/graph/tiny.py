@@ -1,0 +1,25 @@
+"""When a graph is so small that one dense product costs less than the calls that make up a recurrence."""
+
+import math
+
+from torch import Tensor
+
+from fmpgnn.graph.modes import is_traced
+from fmpgnn.graph.prepared import PreparedGraph
+
+MAX_NODES = 256
+_MAX_WORK = 2**23
+
+
+def suits_dense(graph: PreparedGraph, x: Tensor, count: int) -> bool:
+    """Whether to apply ``count`` functions of the graph to ``x`` as matrices, multiplied out once."""
+    size = graph.num_nodes
+    return (
+        not is_traced()
+        and size <= MAX_NODES
+        and 0 < size * size * x.size(-1) * count <= _MAX_WORK
+        and x.is_cpu
+        and graph.is_fixed
+        # The zeros of a dense matrix would carry a NaN to every node, in other graphs of a batch too.
+        and math.isfinite(abs(x.sum().item()))
+    )

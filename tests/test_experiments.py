@@ -281,6 +281,12 @@ def test_checkpoints_of_format_1_still_predict(model):
     torch.testing.assert_close(predicted, stored[model], atol=1e-4, rtol=0)
 
 
+def test_whole_modules_of_format_1_still_predict():
+    stored = torch.load(STORED / "format-1" / "whole-modules.pt", weights_only=False)
+    for module, expected in zip(stored["modules"], stored["outputs"], strict=True):
+        torch.testing.assert_close(module(stored["x"], stored["graph"]), expected, atol=1e-5, rtol=0)
+
+
 def test_results_and_studies_of_format_1_still_open(tmp_path, monkeypatch):
     folder = Path(shutil.copytree(STORED / "format-1", tmp_path / "stored"))
     data = Data(

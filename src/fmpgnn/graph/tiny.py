@@ -11,13 +11,13 @@ MAX_NODES = 256
 _MAX_WORK = 2**23
 
 
-def suits_dense(graph: PreparedGraph, x: Tensor, count: int) -> bool:
-    """Whether to apply ``count`` functions of the graph to ``x`` as matrices, multiplied out once."""
+def suits_dense(graph: PreparedGraph, x: Tensor, columns: int) -> bool:
+    """Whether to filter ``x`` with matrices that are multiplied out once, into that many ``columns``."""
     size = graph.num_nodes
     return (
         not is_traced()
         and size <= MAX_NODES
-        and 0 < size * size * x.size(-1) * count <= _MAX_WORK
+        and 0 < size * size * columns <= _MAX_WORK
         and x.is_cpu
         and graph.is_fixed
         # The zeros of a dense matrix would carry a NaN to every node, in other graphs of a batch too.

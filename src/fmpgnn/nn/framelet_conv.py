@@ -116,8 +116,8 @@ class FramletConv(FrameletLayer):
 
         def filtered(features: Tensor) -> Tensor:
             signal = to_working(features)
-            mixed = filters_for(graph, self._table, signal).mixed(signal, self.theta.to(signal.dtype))
-            return from_working(mixed, features.dtype)
+            filters = filters_for(graph, self._table, signal, self.out_channels)
+            return from_working(filters.mixed(signal, self.theta.to(signal.dtype)), features.dtype)
 
         out = self._filter(x, graph, filtered)
         if self.bias is not None:

@@ -160,15 +160,21 @@ class DenseFilters:
     def mixed(self, x: Tensor, theta: Tensor) -> Tensor:
         if theta.dim() == 2:
             return (self.spread(x) * theta.unsqueeze(1)).sum(0)
+        if theta.size(1) > theta.size(2):
+            return self.gather(torch.bmm(x.expand(theta.size(0), -1, -1), theta))
         return (self._interleaved @ x).view(x.size(0), -1) @ theta.flatten(0, 1)
 
 
 Filters = SparseFilters | DenseFilters
 
 
-def filters_for(graph: PreparedGraph, table: Table, x: Tensor, *, bands: bool = False) -> Filters:
-    """The quickest form of the functions for signals like ``x``, or with ``bands`` like each ``x[r]``."""
-    if x.dim() == 2 + bands and suits_dense(graph, x, table.values.size(1)):
+def filters_for(
+    graph: PreparedGraph, table: Table, x: Tensor, width: int | None = None, *, bands: bool = False
+) -> Filters:
+    """The quickest form of the functions for ``x``, or its ``bands``, if need be mixed down to ``width``."""
+    if x.dim() == 2 + bands and suits_dense(
+        graph, x, min(width or x.size(-1), x.size(-1)) * table.values.size(1)
+    ):
         by_table: WeakKeyDictionary = graph.operator(("dense", x.dtype), WeakKeyDictionary)
         return remember(
             by_table,

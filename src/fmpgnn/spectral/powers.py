@@ -71,7 +71,7 @@ def polynomial_power(graph: PreparedGraph, self_loops: bool, degree: int, x: Ten
     """The quickest way to apply odd series of that degree to signals like ``x``."""
     dtype = working_dtype(x)
     matrix = graph.normalized(dtype, symmetric=False, self_loops=self_loops)
-    if degree > _MAX_DENSE_DEGREE or x.dim() > 2 or not suits_dense(graph, x, 1):
+    if degree > _MAX_DENSE_DEGREE or x.dim() > 2 or not suits_dense(graph, x, x.size(1)):
         return lambda signal, coefficients, transposed: apply_series(
             matrix.T if transposed else matrix, signal, coefficients, odd=True
         )

@@ -19,12 +19,13 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py
 	$(BIN)/python docs/make_figures.py
+	$(BIN)/python benchmarks/report.py
 
 results: .venv/installed
 	$(BIN)/python benchmarks/reproduce.py
 
 benchmarks: .venv/installed
-	$(BIN)/python benchmarks/targets.py
+	$(BIN)/python benchmarks/run.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

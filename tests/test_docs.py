@@ -54,7 +54,12 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    ("script", "page"), [("docs/make_reference.py", "api"), ("benchmarks/reproduce.py", "results")]
+    ("script", "page"),
+    [
+        ("docs/make_reference.py", "api"),
+        ("benchmarks/reproduce.py", "results"),
+        ("benchmarks/report.py", "performance"),
+    ],
 )
 def test_generated_pages_are_current(script, page):
     assert runpy.run_path(str(ROOT / script))["render"]() == (ROOT / f"docs/{page}.md").read_text(

@@ -62,15 +62,19 @@ class _Series(torch.autograd.Function):
         needs_x, needs_coefficients, needs_values = ctx.needs_input_grad[:3]
         matrix, grad = SparseMatrix(values, values_t, *ctx.indices), grad.contiguous()
         terms = _by_degree(coefficients, ctx.odd)
-        grad_x, grad_terms, grad_values = None, [], None
+        grad_x, grad_values = None, None
+        # One tensor from the start: small ones, made between the large, would keep the heap from reusing those.
+        grad_terms = grad.new_empty(coefficients.shape) if needs_coefficients else None
         with without_autocast(grad):
             if needs_values:
                 grad_values = sum_and_values_gradient(matrix, len(terms) - 1, _adding(x, terms), grad)[1]
             if needs_x or needs_coefficients:
                 term_gradient = coefficient_gradient(x, coefficients[0]) if needs_coefficients else None
-                for term, basis_term in zip(terms, basis(matrix.T, grad, ctx.powers), strict=False):
+                for degree, (term, basis_term) in enumerate(
+                    zip(terms, basis(matrix.T, grad, ctx.powers), strict=False)
+                ):
                     if term is not None and needs_x:
                         grad_x = add_term(grad_x, basis_term, term.T if term.dim() == 2 else term)
-                    if term is not None and term_gradient is not None:
-                        grad_terms.append(term_gradient(basis_term))
-        return grad_x, torch.stack(grad_terms) if grad_terms else None, grad_values, None, None, None, None
+                    if term is not None and term_gradient is not None and grad_terms is not None:
+                        grad_terms[degree // 2 if ctx.odd else degree] = term_gradient(basis_term)
+        return grad_x, grad_terms, grad_values, None, None, None, None

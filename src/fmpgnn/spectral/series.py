@@ -63,7 +63,7 @@ class _Series(torch.autograd.Function):
         matrix, grad = SparseMatrix(values, values_t, *ctx.indices), grad.contiguous()
         terms = _by_degree(coefficients, ctx.odd)
         grad_x, grad_values = None, None
-        # One tensor from the start: small ones, made between the large, would keep the heap from reusing those.
+        # One tensor from the start, as small ones made between the large would fragment the heap.
         grad_terms = grad.new_empty(coefficients.shape) if needs_coefficients else None
         with without_autocast(grad):
             if needs_values:

@@ -2,6 +2,8 @@
 
 import torch
 
+import reference
+
 BANKS = ["haar", "linear", "quadratic", "meyer"]
 
 
@@ -47,6 +49,13 @@ def assert_same_function(actual, expected, inputs, tol, floor=0.0):
     """Two outputs agree, and so do their gradients in ``inputs``."""
     for ours, theirs in zip(with_gradients(actual, inputs), with_gradients(expected, inputs), strict=True):
         assert_near(ours, theirs, tol, floor)
+
+
+def assert_solves(block, x, edge_index, weight, tol):
+    """An ODE block and all its gradients agree with the dense reference."""
+    inputs = [x.requires_grad_(), *block.parameters(), *([] if weight is None else [weight.requires_grad_()])]
+    expected = reference.ode_block(block, x, edge_index, weight)
+    assert_same_function(block(x, edge_index, weight), expected, inputs, tol, floor=float(x.detach().norm()))
 
 
 def saved_bytes(function):

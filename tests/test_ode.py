@@ -5,13 +5,16 @@ import reference
 from fmpgnn import FMPODEBlock
 from fmpgnn.spectral.exponential import exponential
 from fmpgnn.spectral.solvers import ADAPTIVE_METHODS, FIXED_STEPS
-from support import BANKS, assert_near, assert_same_function, perturbed, random_graph, saved_bytes, two_blocks
-
-
-def assert_solves(block, x, edge_index, weight, tol):
-    inputs = [x.requires_grad_(), *block.parameters(), *([] if weight is None else [weight.requires_grad_()])]
-    expected = reference.ode_block(block, x, edge_index, weight)
-    assert_same_function(block(x, edge_index, weight), expected, inputs, tol, floor=float(x.detach().norm()))
+from support import (
+    BANKS,
+    assert_near,
+    assert_same_function,
+    assert_solves,
+    perturbed,
+    random_graph,
+    saved_bytes,
+    two_blocks,
+)
 
 
 @pytest.mark.parametrize("bank", BANKS)

@@ -10,7 +10,16 @@ from fmpgnn.graph import tiny
 from fmpgnn.spectral import flow
 from fmpgnn.spectral.taylor import TaylorPlan
 from subjects import SUBJECTS, each, make
-from support import BANKS, assert_near, assert_same_function, perturbed, random_graph, star, two_blocks
+from support import (
+    BANKS,
+    assert_near,
+    assert_same_function,
+    assert_solves,
+    perturbed,
+    random_graph,
+    star,
+    two_blocks,
+)
 
 FORMS = {
     "directed": coalesce,
@@ -67,12 +76,6 @@ def stepping(monkeypatch):
     assert calls
 
 
-def assert_solves(block, x, edge_index, weight):
-    inputs = [x.requires_grad_(), *block.parameters(), *([] if weight is None else [weight.requires_grad_()])]
-    expected = reference.ode_block(block, x, edge_index, weight)
-    assert_same_function(block(x, edge_index, weight), expected, inputs, 1e-4, floor=float(x.detach().norm()))
-
-
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     "options",
@@ -88,12 +91,14 @@ def assert_solves(block, x, edge_index, weight):
 def test_taylor_series_is_within_tol(options, weighted, device, stepping):
     block = FMPODEBlock(4, **{"mixing": "full", "source": True, "learn_time": True} | options)
     x, edge_index, weight = random_graph(device)
-    assert_solves(perturbed(block).to(device), x, edge_index, weight if weighted else None)
+    assert_solves(perturbed(block).to(device), x, edge_index, weight if weighted else None, 1e-4)
 
 
 @pytest.mark.parametrize("start", [{"init": "zero"}, {"time": 0.0}], ids=str)
 def test_taylor_series_at_singular_starts(start, stepping):
-    assert_solves(FMPODEBlock(4, mixing="full", source=True, learn_time=True, **start), *random_graph("cpu"))
+    assert_solves(
+        FMPODEBlock(4, mixing="full", source=True, learn_time=True, **start), *random_graph("cpu"), 1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +107,7 @@ def test_taylor_series_at_singular_starts(start, stepping):
 def test_taylor_series_over_long_times(high_pass, stepping):
     block = FMPODEBlock(2, time=50.0, mixing="full", init="zero", source=True)
     block.theta.data[1] = torch.tensor(high_pass)
-    assert_solves(perturbed(block, 0.01), torch.randn(40, 2), two_blocks("cpu"), None)
+    assert_solves(perturbed(block, 0.01), torch.randn(40, 2), two_blocks("cpu"), None, 1e-4)
 
 
 def test_a_wide_block_on_a_small_graph_equals_the_closed_form():

@@ -15,7 +15,7 @@ class Members:
     """Which graph each row of ``x`` belongs to. A ``batch`` of ``None`` is one graph."""
 
     def __init__(self, x: Tensor, batch: Tensor | None, size: int | None = None) -> None:
-        self.batch, self.num_nodes, self.size = batch, x.size(0), 1
+        self.batch, self.num_nodes = batch, x.size(0)
         self._layout: Layout | None = None
         if batch is None:
             return
@@ -32,9 +32,8 @@ class Members:
             self._layout = cache.lookup(
                 ("batch", size), [batch], [storage_owner(batch)], lambda b: _by_graph(b, size)
             )
-            self.size = len(self._layout.rowptr) - 1
         else:
-            self.size = _checked_size(batch, size)
+            self._size = _checked_size(batch, size)
 
     def separates(self, graph: PreparedGraph) -> bool:
         """Whether it is known that no edge joins two graphs."""
@@ -47,7 +46,7 @@ class Members:
         if self.batch is None:
             return x.sum(0, keepdim=True)
         if self._layout is None:
-            return x.new_zeros(self.size, *x.shape[1:]).index_add(0, self.batch, x)
+            return x.new_zeros(self._size, *x.shape[1:]).index_add(0, self.batch, x)
         return self._layout.matrix(x.new_ones(self.num_nodes)).matmul(x)
 
     def weighted_sums(self, weights: Tensor, x: Tensor) -> list[Tensor]:

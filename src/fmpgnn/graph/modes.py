@@ -130,9 +130,8 @@ def convolution_inner(x: Tensor, y: Tensor) -> Tensor:
     weight = x.new_empty(x.size(1), y.size(1), 1, 1)
     # Stride, padding and dilation. The last changes nothing here, but makes a single thread use oneDNN too.
     geometry = ([1, 1], [0, 0], [2, 1], False, [0, 0], 1)
-    return torch.ops.aten.convolution_backward(*images, weight, None, *geometry, [False, True, False])[
-        1
-    ].flatten(1)
+    gradients = torch.ops.aten.convolution_backward(*images, weight, None, *geometry, [False, True, False])
+    return gradients[1].flatten(1)
 
 
 def layer_norm_dots(x: Tensor, y: Tensor, zeros: Tensor, ones: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def bound_rates(passes: Tensor, theta: Tensor) -> Rates:
     if not scale < math.inf:
         return Rates(math.inf, math.inf, math.inf)
     # Bounds need few digits. Entries of at most 1 keep all powers inside float32.
-    unit, passes = (theta / (2 * scale or 1.0)).float(), (passes * scale if scale else passes)
+    unit, passes = (theta / (2 * scale or 1.0)).float(), passes * scale
     # Only the symmetric part of M makes solutions grow. The skew part turns them.
     spectra, skew = torch.linalg.eigvalsh(unit + unit.mT).double(), unit - unit.mT
     square = skew @ skew

@@ -1,6 +1,7 @@
 """Apply ``Σ_k T_k(S) x c_k`` with learned coefficients: numbers, one number a channel, or matrices."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -61,20 +62,21 @@ class _Series(torch.autograd.Function):
         x, coefficients, values, values_t = ctx.saved_tensors
         needs_x, needs_coefficients, needs_values = ctx.needs_input_grad[:3]
         matrix, grad = SparseMatrix(values, values_t, *ctx.indices), grad.contiguous()
-        terms = _by_degree(coefficients, ctx.odd)
         grad_x, grad_values = None, None
         # One tensor from the start, as small ones made between the large would fragment the heap.
         grad_terms = grad.new_empty(coefficients.shape) if needs_coefficients else None
         with without_autocast(grad):
             if needs_values:
+                terms = _by_degree(coefficients, ctx.odd)
                 grad_values = sum_and_values_gradient(matrix, len(terms) - 1, _adding(x, terms), grad)[1]
             if needs_x or needs_coefficients:
-                term_gradient = coefficient_gradient(x, coefficients[0]) if needs_coefficients else None
-                for degree, (term, basis_term) in enumerate(
-                    zip(terms, basis(matrix.T, grad, ctx.powers), strict=False)
-                ):
-                    if term is not None and needs_x:
-                        grad_x = add_term(grad_x, basis_term, term.T if term.dim() == 2 else term)
-                    if term is not None and term_gradient is not None and grad_terms is not None:
-                        grad_terms[degree // 2 if ctx.odd else degree] = term_gradient(basis_term)
+                if needs_coefficients:
+                    term_gradient = coefficient_gradient(x, coefficients[0])
+                every = basis(matrix.T, grad, ctx.powers)
+                used = islice(every, 1, None, 2) if ctx.odd else every
+                for index, (c, basis_term) in enumerate(zip(coefficients.unbind(), used, strict=False)):
+                    if needs_x:
+                        grad_x = add_term(grad_x, basis_term, c.T if c.dim() == 2 else c)
+                    if grad_terms is not None:
+                        grad_terms[index] = term_gradient(basis_term)
         return grad_x, grad_terms, grad_values, None, None, None, None

@@ -48,10 +48,8 @@ class TaylorPlan(NamedTuple):
             term, weight = x, math.exp(self.centre)
             x = x * weight
             for degree in range(1, self.terms + 1):
-                term, weight = (
-                    filters.mixed(term, theta).add_(term, alpha=shift),
-                    weight * self.radius / degree,
-                )
+                term = filters.mixed(term, theta).add_(term, alpha=shift)
+                weight = weight * self.radius / degree
                 if inflow is not None:
                     term = term.add(inflow, alpha=unit * shift ** (degree - 1))
                 x = x.add(term, alpha=weight)

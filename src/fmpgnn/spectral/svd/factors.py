@@ -120,10 +120,10 @@ class Factors:
         return self._sparse(piece)
 
     def _sparse(self, matrix: sp.csr_array) -> SparseMatrix:
-        matrix = matrix.tocsr()
-        matrix.sort_indices()
-        rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype).repeat(np.diff(matrix.indptr))
-        row, col, values = (torch.from_numpy(a).to(self._device) for a in (rows, matrix.indices, matrix.data))
+        entries = matrix.tocsr().sorted_indices().tocoo()
+        row, col, values = (
+            torch.from_numpy(a).to(self._device) for a in (entries.row, entries.col, entries.data)
+        )
         return Layout(row, col, matrix.shape).matrix(values.to(self._dtype))
 
 

@@ -3,6 +3,11 @@
 # Steps of any solver, and layers of a model.
 MAX_STEPS = 10_000
 MAX_LEVELS = 64
+# Draws of dropout in one epoch.
+MAX_SAMPLES = 64
+MAX_CLASSES = 100_000
+# Different texts in one column of a table.
+MAX_CATEGORIES = 1_000
 
 # A dense float64 eigendecomposition of this side takes about 8 GiB.
 MAX_DENSE_SIDE = 16_000

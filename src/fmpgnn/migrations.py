@@ -7,6 +7,7 @@ the other format it becomes what that call built then.
 import functools
 import importlib
 import operator
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -29,6 +30,8 @@ _OLD_KEYWORDS: dict[str, dict[str, Any]] = {
     "FLodeConv": _PAPER_FLODE,
     "FMPmlp": {"update": "mlp"},
     "FMPode": {},  # Its blocks see to themselves.
+    "DeepFMP": {},
+    "DeepFLode": {},
     "FLode": _PAPER_FLODE
     | {"readout": "abs", "decoder_layers": 2, "input_dropout": 0.0, "decoder_dropout": 0.0},
 }
@@ -41,7 +44,10 @@ _NEW_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "FMPmlp": {"update": "mlp"},
     "FLode": {"readout": "abs"},
 }
-# The same for the command line.
+# What one from any earlier release may lack: plain values, and modules by the names of their classes.
+_LATER_ATTRIBUTES: dict[str, dict[str, Any]] = {"FLodeConv": {"degree_exponent": 0.5}}
+_LATER_MODULES = dict.fromkeys(("FMPmlp", "FMPode", "FLode"), {"drop": "fmpgnn.models.dropout:Dropout"})
+# The defaults of format 1 on the command line.
 PAPER_SETTINGS: dict[str, dict[str, Any]] = {
     "fmp-mlp": {"update": "mlp"},
     "flode": {
@@ -111,7 +117,10 @@ class Migrating(Module):
                         "flow", state["_closed_form"]
                     )
             state["_parameters"] |= {name: None for name, value in new.items() if value is None}
-        super().__setstate__(state)
+        super().__setstate__(_LATER_ATTRIBUTES.get(self._kind, {}) | state)
+        for name, kind in _LATER_MODULES.get(self._kind, {}).items():
+            if name not in self._modules:
+                self.add_module(name, pkgutil.resolve_name(kind)().train(self.training))
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any

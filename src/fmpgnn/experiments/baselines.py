@@ -1,6 +1,7 @@
 """MLP, GCN, GAT and APPNP from PyG's layers, with the call signature of our models."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +11,11 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from fmpgnn.experiments.settings import Settings
 from fmpgnn.graph.adjacency import merge_entries
 from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.signals import from_working, to_working
+from fmpgnn.models.deep import Stack
 from fmpgnn.models.dropout import dropout
 from fmpgnn.models.encoder import Encoder
+from fmpgnn.ops import Table, reduce
 from fmpgnn.ops.sparse import csr_tensor
 
 _HEADS = 8
@@ -32,9 +36,11 @@ class Baseline(torch.nn.Module):
         layers = [self._layer(*pair, is_last=i == depth - 1) for i, pair in enumerate(pairwise(widths))]
         # The first linear map is ours, so that baselines gain as much from sparse features.
         if self.kind in ("gcn", "gat"):
-            layers[0].lin = Encoder(in_channels, widths[1], settings.input_dropout, bias=False)
+            layers[0].lin = Encoder(
+                in_channels, widths[1], settings.input_dropout, settings.node_dropout, bias=False
+            )
         else:
-            layers[0] = Encoder(in_channels, widths[1], settings.input_dropout)
+            layers[0] = Encoder(in_channels, widths[1], settings.input_dropout, settings.node_dropout)
         self.layers = torch.nn.ModuleList(layers)
         self.propagation = (
             APPNP(settings.num_layers, _TELEPORT, normalize=False) if self.kind == "appnp" else None
@@ -49,6 +55,8 @@ class Baseline(torch.nn.Module):
         return Linear(in_channels, out_channels)
 
     def forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        if self.kind != "mlp":
+            graph.check_whole(f"PyG's {self.kind}", "use one process, or the model deep-gcn")
         edges = (
             None if self.kind == "mlp" else graph.operator((self.kind, self.flow), lambda: self._edges(graph))
         )
@@ -67,3 +75,31 @@ class Baseline(torch.nn.Module):
         layout, slot = merge_entries(target, source, (graph.num_nodes,) * 2)
         values = weight.new_zeros(layout.col.shape).index_add(0, slot, weight)
         return csr_tensor(layout.by_row.rowptr.long(), layout.col.long(), values, graph.num_nodes)
+
+
+class _Hop(torch.nn.Module):
+    """A GCN's propagation, on the kernels that our own layers use."""
+
+    _ONE_HOP = Table(torch.tensor([[0.0], [1.0]], device="cpu"))
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.flow, self.exponent = settings.flow, settings.degree_exponent
+
+    def forward(self, x: Tensor, graph: PreparedGraph, edge_weight: None) -> Tensor:
+        signal = to_working(x)
+        matrix = graph.normalized(signal.dtype, symmetric=False, exponent=self.exponent)
+        matrix = matrix.T if self.flow == "target_to_source" else matrix
+        return from_working(reduce(matrix, signal.unsqueeze(0), self._ONE_HOP), x.dtype)
+
+
+class _NoHop(torch.nn.Module):
+    def forward(self, x: Tensor, graph: PreparedGraph, edge_weight: None) -> Tensor:
+        return x
+
+
+def deep_baseline(settings: Settings, widths: tuple[int, int, int], options: dict[str, Any]) -> Stack:
+    """The network of ``DeepFMP``, with a GCN's layers or an MLP's."""
+    return Stack(
+        widths, lambda: _Hop(settings) if settings.model == "deep-gcn" else _NoHop(), mixes=False, **options
+    )

@@ -1,8 +1,8 @@
 """The ``fmpgnn`` command."""
 
 import argparse
-import csv
 import dataclasses
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,14 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch_geometric.data import Data
 
-from fmpgnn.experiments.checkpoints import load_model
+from fmpgnn.experiments import outputs, plots, predictions, processes
+from fmpgnn.experiments.checkpoints import Classifier, load_model
 from fmpgnn.experiments.datasets import NAMES, load_dataset
-from fmpgnn.experiments.outputs import in_cache
+from fmpgnn.experiments.objectives import shown
+from fmpgnn.experiments.own_graphs import read_graph, read_tables, with_task
 from fmpgnn.experiments.records import load_settings
 from fmpgnn.experiments.settings import MODEL_DEFAULTS, Settings, make_settings
 from fmpgnn.experiments.training import train
 from fmpgnn.experiments.tuning import tune
+
+_COLUMN_FLAGS = {
+    "target": "the columns to learn; an empty cell is a node to predict",
+    "ignore": "columns to leave out",
+    "categories": "columns to take as categories, even if they look like numbers",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,7 +37,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     # Weight decay drives unused weights into denormal numbers, which are many times slower.
     torch.set_flush_denormal(True)
     try:
-        command(**options)
+        if not processes.were_launched():
+            command(**options)
+        elif command is not _train:
+            raise ValueError(
+                "only train works across the processes of torchrun; start this command by itself"
+            )
+        else:
+            with processes.joined(options.pop("device")) as device:
+                command(**options, device=device, distributed=True)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left. Python flushes once more at exit.
@@ -45,42 +62,87 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _line(result: dict[str, Any]) -> str:
-    figures = f"{result['test_mean']:.2f} ± {result['test_std']:.2f}"
+    figures = " ± ".join(shown(result[key], result["metric"]) for key in ("test_mean", "test_std"))
     runs = f"{len(result['runs'])} runs, {result['seconds']:.0f} s"
-    return f"{result['model']} on {result['dataset']}: test {result['metric']} {figures} ({runs})"
+    graph = result["dataset"] or "your graph"
+    return f"{result['model']} on {graph}: test {result['metric']} {figures} ({runs})"
 
 
-def _file_settings(preset: Path | None) -> dict[str, Any]:
-    return {} if preset is None else load_settings(preset)
+def _own_graph(options: dict[str, Any], **reading: Any) -> Data | None:
+    """The graph in the files that ``options`` name, if they name any. It takes those options out."""
+    nodes, edges, file = (options.pop(name) for name in ("nodes", "edges", "data"))
+    reading |= {name: options.pop(name) for name in _COLUMN_FLAGS if name in options}
+    if sum(map(bool, (nodes or edges, file, options.get("dataset")))) > 1:
+        raise ValueError("give one graph: --nodes and --edges, or --data, or --dataset")
+    if bool(nodes) != bool(edges):
+        raise ValueError("--nodes and --edges go together")
+    if nodes:
+        return read_tables(nodes, edges, **reading)
+    if unused := sorted(reading.keys() & _COLUMN_FLAGS):
+        raise ValueError(f"--{unused[0]} names columns of --nodes, which was not given")
+    return file and read_graph(file)
 
 
-def _train(verbose: bool, preset: Path | None, **options: Any) -> None:
-    options = _file_settings(preset) | options
-    if verbose:
+def _graph_and_start(options: dict[str, Any], preset: Path | None) -> tuple[Data | None, dict[str, Any]]:
+    start = {} if preset is None else load_settings(preset)
+    data = _own_graph(options, task=(start | options).get("task"))
+    return data, start if data is None else start | {"dataset": None}
+
+
+def _train(verbose: bool, preset: Path | None, distributed: bool = False, **options: Any) -> None:
+    data, start = _graph_and_start(options, preset)
+    options, leads = with_task(start | options, data), processes.Team(distributed).leads
+    if data is not None and leads:
+        print(f"{options.get('task')} on {len(data.x):,} nodes with {data.num_features:,} features")
+    if verbose and leads:
         names = [field.name for field in dataclasses.fields(Settings)]
         settings = make_settings(
             **{name: options[name] for name in (*names, "paper", "best") if name in options}
         )
         print("\n".join(f"{name}: {value}" for name, value in settings.to_json().items()))
-    print(_line(train(**options)))
+    result = train(data, distributed=distributed, **options)
+    if leads:
+        print(_line(result))
 
 
 def _tune(verbose: bool, preset: Path | None, study: Path | None, **options: Any) -> None:
-    study = study or in_cache("studies.db")
-    found = tune(study=study, start=_file_settings(preset), **options)
-    print(f"best validation score {found['val_mean']:.2f} after {found['trials']} trials, with")
+    data, start = _graph_and_start(options, preset)
+    found = tune(data, study=study or outputs.in_cache("studies.db"), start=start, **options)
+    score = shown(found["val_mean"], make_settings(**found["settings"]).metric)
+    print(f"best validation score {score} after {found['trials']} trials, with")
     print("\n".join(f"  {name}: {value}" for name, value in found["settings"].items()))
 
 
-def _predict(checkpoint: Path, dataset: str | None, root: Path | None, device: torch.device) -> None:
+def _model_and_graph(checkpoint: Path, device: torch.device, **options: Any) -> tuple[Classifier, Data]:
     classifier = load_model(checkpoint, device)
-    data = load_dataset(dataset or classifier.settings.dataset, root, classifier.settings.split)
-    confidence, classes = classifier.predict(data).max(-1)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["node", "class", "probability"])
-    writer.writerows(
-        zip(range(len(classes)), classes.tolist(), [f"{p:.4f}" for p in confidence], strict=True)
-    )
+    if options["nodes"] and classifier.encoding is None:
+        raise ValueError(f"{checkpoint} was not trained on tables, so it knows no columns; pass --data")
+    data, settings = _own_graph(options, encoding=classifier.encoding), classifier.settings
+    if data is None:
+        data = load_dataset(options["dataset"] or settings.dataset, options["root"], settings.split)
+    return classifier, data
+
+
+def _predict(embeddings: bool, **options: Any) -> None:
+    classifier, data = _model_and_graph(**options)
+    ids, task = data.ids if options["nodes"] else list(map(str, range(len(data.x)))), classifier.settings.task
+    if embeddings:
+        lines = predictions.embedding_lines(ids, classifier.embed(data))
+    elif options["nodes"] or options["data"] or task != "classification":
+        lines = predictions.prediction_lines(ids, classifier.predict(data), task, classifier.encoding)
+    else:
+        lines = predictions.benchmark_lines(ids, classifier.predict(data))
+    sys.stdout.writelines(lines)
+
+
+def _plot(output: Path, **options: Any) -> None:
+    (path,) = outputs.claim(output=output)
+    assert path is not None
+    classifier, data = _model_and_graph(**options)
+    figure = plots.model_summary(classifier.model, *classifier.inputs(data))
+    figure.savefig(picture := io.BytesIO(), format=output.suffix[1:] or "png", dpi=110)
+    outputs.write(path, picture.getvalue())
+    print(f"wrote {output}")
 
 
 def _demo(device: torch.device) -> None:
@@ -104,6 +166,11 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-b", "--best", action="store_true", help="start from the shipped preset")
     parser.add_argument("--preset", type=Path, help="start from the settings in a preset or result file")
     parser.add_argument("-v", "--verbose", action="store_true", help="print the settings, and errors in full")
+    group = parser.add_argument_group("columns of --nodes")
+    for name, text in _COLUMN_FLAGS.items():
+        group.add_argument(
+            f"--{name}", nargs="+", action="extend", default=argparse.SUPPRESS, metavar="COLUMN", help=text
+        )
     group = parser.add_argument_group("settings", "Explicit flags override a preset.")
     for field in dataclasses.fields(Settings):
         meta = field.metadata
@@ -132,9 +199,14 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--root", type=Path, help="the datasets' folder (default FMPGNN_DATA, or ./data)"
             )
+            sub.add_argument("--nodes", type=Path, help="CSV or Parquet with id, the target, and features")
+            sub.add_argument(
+                "--edges", type=Path, help="CSV or Parquet with source, target, and maybe weight"
+            )
+            sub.add_argument("--data", type=Path, help="a Data from torch.save, or an .npz")
         return sub
 
-    sub = add("train", _train, "train and test a node classifier")
+    sub = add("train", _train, "train and test a model on the nodes of a graph")
     sub.add_argument(
         "--runs", type=int, default=10, help="splits, or seeds if there is one split (default 10)"
     )
@@ -148,6 +220,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--runs", type=int, default=3, help="splits or seeds for each trial (default 3)")
     sub.add_argument("--finalists", type=int, default=0, help="best trials to compare again on fresh seeds")
+    sub.add_argument(
+        "--search", nargs="+", metavar="NAME", help="what to search (default: the model's usual)"
+    )
     sub.add_argument("--timeout", type=float, help="seconds after which no trial starts")
     sub.add_argument("--study", type=Path, help="SQLite file of the trials (default: in FMPGNN_CACHE)")
     sub.add_argument(
@@ -155,9 +230,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_settings(sub)
 
-    sub = add("predict", _predict, "print each node's class as CSV, from a model that train --save wrote")
-    sub.add_argument("checkpoint", type=Path)
-    sub.add_argument("--dataset", help="default: the one that the model was trained on")
+    predict = add("predict", _predict, "print a saved model's prediction for each node, as CSV")
+    predict.add_argument("--embeddings", action="store_true", help="print what the last layer reads instead")
+    plot = add("plot", _plot, "draw a saved model's filters, and its energy by layer on a graph")
+    plot.add_argument("--output", type=Path, default="plot.png", help="PNG, SVG or PDF (default plot.png)")
+    for sub in (predict, plot):
+        sub.add_argument("checkpoint", type=Path, help="a file that train --save wrote")
+        sub.add_argument("--dataset", help="default: the one that the model was trained on")
 
     add("demo", _demo, "compare with an MLP and a GCN on a generated graph", loads_data=False)
     return parser

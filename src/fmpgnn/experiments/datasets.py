@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch_geometric import datasets
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
+from fmpgnn.experiments.outputs import lock_for
 from fmpgnn.graph.validation import check_option
 
 
@@ -63,7 +65,9 @@ def load_dataset(name: str | None, root: str | os.PathLike | None = None, split:
         1200
     """
     if name is None:
-        raise ValueError(f"no graph was given; set --dataset to one of {', '.join(NAMES)}")
+        raise ValueError(
+            f"no graph was given; pass --nodes and --edges, --data, or a --dataset: {', '.join(NAMES)}"
+        )
     name = canonical_name(name)
     if name == "demo":
         return demo_graph()
@@ -98,14 +102,20 @@ def load_dataset(name: str | None, root: str | os.PathLike | None = None, split:
     if source.kind is datasets.Planetoid:
         options["split"] = split
     folder = Path(root or os.environ.get("FMPGNN_DATA") or "data").expanduser() / source.folder
+    # PyG writes its files on first use, and other processes may be loading them too.
+    with lock_for(folder.resolve() / name):
+        return _loaded(lambda **more: Dataset(str(folder), **options, **more)[0], name, folder)
+
+
+def _loaded(load: Callable[..., Data], name: str, folder: Path) -> Data:
     try:
-        return Dataset(str(folder), **options)[0]
+        return load()
     except FileNotFoundError:
         raise
     except Exception:  # An interrupted first load leaves a processed file that fails in many ways.
         pass
     try:
-        return Dataset(str(folder), force_reload=True, **options)[0]
+        return load(force_reload=True)
     except Exception as error:
         raise ValueError(
             f"cannot read {name} from {folder.absolute()} ({type(error).__name__}: {error}); "

@@ -1,14 +1,11 @@
 """One training run with early stopping. Test labels are never read here."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 from tqdm import tqdm
@@ -16,36 +13,22 @@ from tqdm import tqdm
 from fmpgnn.experiments.baselines import Baseline
 from fmpgnn.experiments.capture import captured
 from fmpgnn.experiments.networks import build_model, build_optimizer
+from fmpgnn.experiments.objectives import Objective, shown
+from fmpgnn.experiments.selection import Selection
 from fmpgnn.experiments.settings import Settings
 from fmpgnn.experiments.task import Task
+from fmpgnn.models.base import Model
 
 
 class Fit(NamedTuple):
-    """The model at its best validation score, and what it gave there."""
+    """The model at its best validation epoch, and what it gave there."""
 
     model: Module
-    logits: Tensor
+    outputs: Tensor
     val: float
     crossed_val: float  # Only when reporting.
     epoch: int
-
-
-def score(logits: Tensor, y: Tensor, metric: str) -> float:
-    """Accuracy or ROC AUC, in percent."""
-    if metric == "accuracy":
-        return 100 * int((logits.argmax(1) == y).sum()) / len(y)
-    margins = logits[:, 1] - logits[:, 0]
-    positives, negatives = margins[y == 1], margins[y == 0].sort().values
-    if len(positives) == 0 or len(negatives) == 0:
-        raise ValueError("ROC AUC needs both classes among the validation nodes and among the test nodes")
-    # Pairs in the right order, with ties counting half.
-    doubled = sum(int(torch.searchsorted(negatives, positives, right=right).sum()) for right in (False, True))
-    return 50 * doubled / (len(positives) * len(negatives))
-
-
-def _inconsistency(logits: Tensor, clean: Tensor) -> Tensor:
-    """How far the training pass is from a sharpened copy of the last validation pass. It needs no labels."""
-    return (logits.softmax(1) - (2 * clean).softmax(1)).square().sum(1).mean()
+    objective: Objective
 
 
 @contextmanager
@@ -55,58 +38,67 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class _Selection:
-    """Follows the validation scores, with the loss to break ties."""
+class _Run:
+    """A model in training. ``scored`` is the model itself, or the moving average of its weights."""
 
-    def __init__(self, y: Tensor, metric: str, crossed: bool) -> None:
-        self.y, self.metric = y, metric
-        self.best = (-math.inf, 0.0)
-        # Alternate nodes in order of class, so that the halves are alike.
-        order = y.argsort(stable=True)
-        self.halves = [order[0::2], order[1::2]] if crossed else []
-        self.half_best, self.other_half = [self.best] * 2, [0.0] * 2
+    def __init__(self, task: Task, settings: Settings, nodes: Tensor) -> None:
+        self.task, self.settings, self.nodes, self.targets = task, settings, nodes, task.y[nodes]
+        self.objective = Objective.of(settings.task, self.targets)
+        self.model = build_model(settings, task.x.size(1), task.num_outputs).to(task.x.device)
+        self.optimizer = build_optimizer(settings, self.model)
+        self.scored = copy.deepcopy(self.model) if settings.averaging else self.model
+        # Fixed, as a CUDA graph writes to it.
+        self.clean = torch.empty(len(task.y), task.num_outputs, device=task.y.device)
+        noises = (settings.input_dropout, settings.decoder_dropout, settings.node_dropout, settings.averaging)
+        self._trains_cleanly = not any(noises) and settings.samples == 1 and settings.norm != "batch_norm"
 
-    def _quality(self, logits: Tensor, y: Tensor) -> tuple[float, float]:
-        return score(logits, y, self.metric), -float(F.cross_entropy(logits, y))
+    def _outputs(self, model: Module) -> Tensor:
+        """For all nodes. Each process of a sharded graph then computes the same loss."""
+        outputs, sharding = model(self.task.x, self.task.graph), self.task.graph.sharding
+        return outputs if sharding is None else sharding.whole(outputs)
 
-    def improves(self, logits: Tensor) -> bool:
-        qualities = [self._quality(logits[half], self.y[half]) for half in self.halves]
-        for index, quality in enumerate(qualities):
-            if quality > self.half_best[index]:
-                self.half_best[index], self.other_half[index] = quality, qualities[1 - index][0]
-        previous, self.best = self.best, max(self.best, self._quality(logits, self.y))
-        return self.best > previous
+    def _sampled_outputs(self) -> Tensor:
+        model, samples = self.model.train(), self.settings.samples
+        if isinstance(model, Model):
+            model.encoder.samples = samples
+        elif samples > 1:  # PyG's layers take no leading axis beside a sparse matrix.
+            return torch.stack([self._outputs(model) for _ in range(samples)])
+        return self._outputs(model)
 
-    @property
-    def crossed(self) -> float:
-        """Each half's score at the other half's best epoch.
+    def passes(self, evaluates: bool) -> Tensor:
+        """Set the gradients and return the loss. If it ``evaluates``, put fresh outputs into ``clean``."""
+        outputs, settings = self._sampled_outputs(), self.settings
+        total = loss = self.objective.loss(outputs.index_select(-2, self.nodes), self.targets)
+        if evaluates:
+            with torch.no_grad():
+                if self.scored is not self.model:
+                    for own, buffer in zip(self.scored.buffers(), self.model.buffers(), strict=True):
+                        own.copy_(buffer)
+                self.clean.copy_(outputs if self._trains_cleanly else self._outputs(self.scored.eval()))
+        if settings.consistency:
+            inconsistency = self.objective.inconsistency(outputs, self.clean, settings.temperature)
+            total = loss + settings.consistency * inconsistency
+        self.model.zero_grad(set_to_none=False)
+        total.backward()
+        return loss.detach()
 
-        The best score itself flatters settings that make training noisy, so a search must not compare it.
-        """
-        return sum(self.other_half) / 2
+    @torch.no_grad()
+    def update(self, epoch: int) -> None:
+        if self.task.graph.sharding is not None:
+            shares = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+            totals = self.task.graph.total(torch.cat([share.flatten() for share in shares]))
+            for share, total in zip(shares, totals.split([share.numel() for share in shares]), strict=True):
+                share.copy_(total.view(share.shape))
+        self.optimizer.step()
+        if self.scored is not self.model:
+            for average, parameter in zip(self.scored.parameters(), self.model.parameters(), strict=True):
+                average.lerp_(parameter, max(1 - self.settings.averaging, 1 / (epoch + 1)))
 
-
-def _passes(
-    task: Task,
-    settings: Settings,
-    nodes: Tensor,
-    model: Module,
-    scored: Module,
-    clean: Tensor,
-    evaluates: bool,
-) -> Tensor:
-    """Set the model's gradients and return its loss. If it ``evaluates``, put fresh logits into ``clean``."""
-    logits = model.train()(task.x, task.graph)
-    loss = F.cross_entropy(logits.index_select(0, nodes), task.y[nodes])
-    if evaluates:
-        # Otherwise the training pass gives the validation logits too.
-        needs_pass = settings.input_dropout > 0 or settings.decoder_dropout > 0 or settings.averaging > 0
-        with torch.no_grad():
-            clean.copy_(scored.eval()(task.x, task.graph) if needs_pass else logits)
-    # A CUDA graph writes to fixed tensors.
-    model.zero_grad(set_to_none=False)
-    (loss + settings.consistency * _inconsistency(logits, clean) if settings.consistency else loss).backward()
-    return loss.detach()
+    def finish(self, state: dict[str, Tensor]) -> Module:
+        self.model.load_state_dict(state)
+        if isinstance(self.model, Model):
+            self.model.encoder.samples = 1
+        return self.model.eval()
 
 
 def fit(
@@ -119,44 +111,40 @@ def fit(
 ) -> Fit:
     """Train on the split of run number ``run``. ``report`` gets each epoch and the crossed score so far."""
     train_nodes, val_nodes, _ = task.splits[run % len(task.splits)]
-    selection = _Selection(task.y[val_nodes], settings.metric, crossed=report is not None)
-    clean = torch.empty(len(task.y), task.num_classes, device=task.y.device)
-    best_epoch, best_logits, best_state = 0, None, {}
-    label = f"{settings.model} run {run + 1}"
+    best_epoch, best_outputs, best_state = 0, None, {}
     epochs = tqdm(
         range(settings.num_epochs + 1),
-        label,
+        f"{settings.model} run {run + 1}",
         total=settings.num_epochs,
         leave=False,
         disable=None if progress else True,
     )
     with _seeded(settings.seed + run, task.x.device), epochs:
-        model = build_model(settings, task.x.size(1), task.num_classes).to(task.x.device)
-        optimizer = build_optimizer(settings, model)
-        scored = copy.deepcopy(model) if settings.averaging else model
-        pairs = list(zip(scored.parameters(), model.parameters(), strict=True)) if settings.averaging else []
-        passes: Callable[..., Tensor] = partial(_passes, task, settings, train_nodes, model, scored, clean)
-        if not isinstance(model, Baseline):
-            passes = captured(passes, model, scored)
+        training, sharding = _Run(task, settings, train_nodes), task.graph.sharding
+        selection = Selection(task.y[val_nodes], training.objective, settings, crossed=report is not None)
+        passes: Callable[..., Tensor] = training.passes
+        if sharding is not None:
+            # The same start, but dropout of its own for each process's rows.
+            torch.manual_seed(int(torch.randint(2**62, (sharding.size,))[sharding.rank]))
+        elif not isinstance(training.model, Baseline):
+            passes = captured(passes, training.model, training.scored)
         for epoch in epochs:  # The model has had `epoch` updates.
             evaluates = epoch % settings.eval_every == 0 or epoch == settings.num_epochs
             loss = passes(evaluates)
             if not loss.isfinite():
                 break
-            if evaluates and selection.improves(clean[val_nodes]):
-                best_epoch, best_logits = epoch, clean.clone()
-                best_state = {name: value.clone() for name, value in scored.state_dict().items()}
-                epochs.set_postfix_str(f"validation {selection.best[0]:.1f}", refresh=False)
+            if evaluates and selection.improves(training.clean[val_nodes]):
+                best_epoch, best_outputs = epoch, training.clean.clone()
+                best_state = {name: value.clone() for name, value in training.scored.state_dict().items()}
+                epochs.set_postfix_str(f"validation {shown(selection.score, settings.metric)}", refresh=False)
             if report is not None:
                 report(epoch, selection.crossed)
             if epoch - best_epoch >= settings.patience or epoch == settings.num_epochs:
                 break
-            optimizer.step()
-            for average, parameter in pairs:
-                average.data.lerp_(parameter.data, max(1 - settings.averaging, 1 / (epoch + 1)))
-    if best_logits is None or (best_epoch == 0 and not loss.isfinite()):
+            training.update(epoch)
+    if best_outputs is None or (best_epoch == 0 and not loss.isfinite()):
         raise RuntimeError(
             "the loss is not finite; normalise the features, or lower the depth or learning rate"
         )
-    model.load_state_dict(best_state)
-    return Fit(model.eval(), best_logits, selection.best[0], selection.crossed, best_epoch)
+    model = training.finish(best_state)
+    return Fit(model, best_outputs, selection.score, selection.crossed, best_epoch, training.objective)

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from fmpgnn.experiments.baselines import Baseline
+from fmpgnn.experiments.baselines import Baseline, deep_baseline
 from fmpgnn.experiments.settings import EQUATIONS, MIXINGS, Settings
 from fmpgnn.graph.validation import check_option
-from fmpgnn.models import FLode, FMPmlp, FMPode
+from fmpgnn.models import DeepFLode, DeepFMP, FLode, FMPmlp, FMPode
 from fmpgnn.nn.base import SpectralLayer
 
 _WEIGHT_INITS = (
@@ -18,26 +18,41 @@ _WEIGHT_INITS = (
 
 def build_model(settings: Settings, in_channels: int, out_channels: int) -> torch.nn.Module:
     widths = (in_channels, settings.hidden_channels, out_channels)
-    options = _pick(settings, "input_dropout", "order")
+    if settings.model in ("mlp", "gcn", "gat", "appnp"):
+        return Baseline(settings, in_channels, out_channels)
+    options = _pick(settings, "input_dropout", "node_dropout")
+    if settings.model != "flode":
+        options |= {"num_layers": settings.num_layers, "dropout": settings.decoder_dropout}
+    if settings.model.startswith("deep-"):
+        options |= _pick(settings, "skip", "act", "act_first", "jk")
+        options["norm"] = None if settings.norm == "none" else settings.norm
+    if settings.model in ("deep-gcn", "deep-mlp"):
+        return deep_baseline(settings, widths, options)
+
+    options["order"] = settings.order
     if settings.channel_mixing is not None:
         options["mixing"] = MIXINGS[settings.channel_mixing]
     if settings.model == "flode":
-        return _flode(settings, widths, options)
-    options |= _pick(settings, "num_layers", "bank", "levels", "dilation", "tol", "init")
-    options["dropout"] = settings.decoder_dropout
+        return _flode(settings, widths, options | _fractional(settings))
+    if settings.model == "deep-flode":
+        return DeepFLode(*widths, **options | _fractional(settings))
+    options |= _pick(settings, "bank", "levels", "dilation", "tol", "init")
+    if settings.model == "deep-fmp":
+        return DeepFMP(*widths, **options)
     if settings.model == "fmp-mlp":
         return FMPmlp(*widths, update=settings.update, **options)
-    if settings.model == "fmp-ode":
-        options |= _pick(settings, "time", "learn_time", "source", "method")
-        return FMPode(*widths, **options)
-    return Baseline(settings, in_channels, out_channels)
+    options |= _pick(settings, "time", "learn_time", "source", "method")
+    return FMPode(*widths, **options)
 
 
 def _pick(settings: Settings, *names: str) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
-def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, Any]) -> FLode:
+def _fractional(settings: Settings) -> dict[str, Any]:
+    """The options of ``FLodeConv`` that both of its networks take."""
+    options = _pick(settings, "solver", "flow", "bidirectional", "degree_exponent")
+    options["rank"] = 1.0 - settings.sparsity if settings.sparsity else None
     numbers = {"alpha": settings.exponent, "step_size": settings.step_size, "shift": settings.spectral_shift}
     for name, value in numbers.items():
         if value == "learnable":
@@ -46,7 +61,10 @@ def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, 
             options |= {f"learn_{name}": False, name: value}
     if settings.solver == "svd":
         options["order"] = None  # So that --solver svd can override a polynomial preset.
-    options |= _pick(settings, "solver", "flow", "bidirectional")
+    return options
+
+
+def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, Any]) -> FLode:
     options |= _pick(settings, "encoder_layers", "decoder_layers", "decoder_dropout", "readout")
     equation = settings.equation.replace("s", "h") if settings.real else settings.equation
     # A heat equation with complex weights W is Schrödinger's with the weights −i·W.
@@ -57,7 +75,6 @@ def _flode(settings: Settings, widths: tuple[int, int, int], options: dict[str, 
         "steps": settings.num_layers,
         "init": settings.weight_init if settings.init is None else "normal",
         "equation": EQUATIONS[equation],
-        "rank": 1.0 - settings.sparsity if settings.sparsity else None,
         "share_weights": not settings.no_sharing,
         "normalize": settings.layer_norm,
         "residual": not settings.gcn,

@@ -46,10 +46,14 @@ def in_cache(*parts: str) -> Path | None:
         return None
 
 
+def lock_for(path: Path) -> FileLock:
+    # Not beside the file, where it would stay behind.
+    return FileLock(Path(tempfile.gettempdir(), f"fmpgnn-{digest(str(path))[:16]}.lock"), mode=0o666)
+
+
 def write(path: Path, content: bytes, supersedes: Callable[[bytes], bool] = lambda stored: False) -> None:
     """What the file held is renamed to ``FILE.1``, unless ``content`` equals or supersedes it."""
-    # Not beside the file, where it would stay behind.
-    with FileLock(Path(tempfile.gettempdir(), f"fmpgnn-{digest(str(path))[:16]}.lock"), mode=0o666):
+    with lock_for(path):
         stored = path.read_bytes() if path.exists() else b""
         with atomic_write(path) as file:
             file.write(content)

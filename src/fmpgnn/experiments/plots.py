@@ -3,18 +3,22 @@
 They need the ``plot`` extra.
 """
 
+import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.nn import GATConv, GCNConv
+from torch_geometric.nn import GATConv, GCNConv, MessagePassing
 
 from fmpgnn.experiments.extras import require
 from fmpgnn.experiments.spaces import expand
 from fmpgnn.experiments.training import train
-from fmpgnn.fractional.powers import fractional_laplacian
+from fmpgnn.fractional.powers import fractional_laplacian, within_range
+from fmpgnn.fractional.spectrum import Spectrum
+from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.nn.flode_conv import FLodeConv
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_base import FrameletLayer
@@ -25,6 +29,7 @@ from fmpgnn.spectral.framelets import Framelets
 __all__ = [
     "bank_responses",
     "frequency_response",
+    "model_summary",
     "energy_by_depth",
     "accuracy_by_depth",
     "energy_by_exponent",
@@ -82,13 +87,66 @@ def frequency_response(model: torch.nn.Module) -> Any:
     if not layers:
         raise ValueError(f"{type(model).__name__} holds no FramletConv or FMPODEBlock to draw")
     figure, grid = _figure(1, len(layers), (5 * len(layers), 3.8))
-    eigenvalues = _spectrum()[::4]
     for axes, (name, layer) in zip(grid[0], layers, strict=True):
-        symbol = layer.response(eigenvalues).cpu()
-        gains = symbol if symbol.dim() == 2 else torch.linalg.svdvals(symbol)
-        axes.plot(eigenvalues, gains, "C0", alpha=0.35, linewidth=1)
-        label = "gain of each channel" if symbol.dim() == 2 else "singular values of the gain"
-        axes.set(title=name or type(layer).__name__, xlabel="eigenvalue λ", ylabel=label)
+        _draw_response(axes, name or type(layer).__name__, layer)
+    return figure
+
+
+def _draw_response(axes: Any, title: str, layer: FrameletLayer) -> None:
+    eigenvalues = _spectrum()[::4]
+    symbol = layer.response(eigenvalues).cpu()
+    gains = symbol if symbol.dim() == 2 else torch.linalg.svdvals(symbol)
+    axes.plot(eigenvalues, gains, "C0", alpha=0.35, linewidth=1)
+    label = "gain of each channel" if symbol.dim() == 2 else "singular values of the gain"
+    axes.set(title=title, xlabel="eigenvalue λ", ylabel=label)
+
+
+def _draw_power(axes: Any, title: str, layer: FLodeConv) -> None:
+    singular_values = _spectrum()[4:] / 2
+    spectrum = Spectrum.of(singular_values.to(layer.alpha.device), singular_values.dtype)
+    for alpha in within_range(layer.alpha.double(), layer.solver).flatten():
+        axes.plot(singular_values, spectrum.gains(alpha, layer.shift).cpu(), label=f"α = {alpha:.2f}")
+    axes.set(title=title, xlabel="singular value σ", ylabel="gain of the fractional power")
+    axes.legend()
+
+
+@torch.no_grad()
+def model_summary(model: torch.nn.Module, x: Tensor, edge_index: GraphLike) -> Any:
+    """A model's normalised Dirichlet energy by layer on a graph, and what each spectral layer has learned.
+
+    The energy runs from 0 for a smooth signal to 2 for one that alternates along every edge.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn.experiments.plots import model_summary
+        >>> from fmpgnn.models import FMPode
+        >>> len(model_summary(FMPode(8, 16, 3).eval(), torch.randn(3, 8), torch.tensor([[0], [1]])).axes)
+        2
+    """
+    energies: list[tuple[str, float]] = []
+
+    def measure(name: str, signal: Tensor) -> None:
+        energies.append((name, float(dirichlet_energy(signal, edge_index, normalize=True))))
+
+    measure("input", x)
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, MessagePassing) or re.fullmatch(r"encoder|layers\.\d+", name):
+                hooks.enter_context(module.register_forward_hook(lambda _, __, out, n=name: measure(n, out)))
+        measure("output", model(x, edge_index))
+
+    layers = [pair for pair in model.named_modules() if isinstance(pair[1], FrameletLayer | FLodeConv)]
+    columns = min(len(layers) + 1, 4)
+    rows = len(layers) // columns + 1
+    figure, grid = _figure(rows, columns, (4.2 * columns, 3.5 * rows))
+    first, *panels = grid.flat
+    first.plot([energy for _, energy in energies], "C1", marker="o")
+    first.set_xticks(range(len(energies)), [name for name, _ in energies], rotation=45, ha="right")
+    first.set(title="energy by layer", ylabel="normalised Dirichlet energy", ylim=(0, None))
+    for axes, (name, layer) in zip(panels, layers, strict=False):
+        (_draw_power if isinstance(layer, FLodeConv) else _draw_response)(axes, name, layer)
+    for axes in panels[len(layers) :]:
+        axes.remove()
     return figure
 
 

@@ -54,13 +54,14 @@ def load_settings(path: str | os.PathLike) -> dict[str, Any]:
     return stored_settings(read_json(Path(path).expanduser(), "preset or result file", "settings"), path)
 
 
-def describe(settings: Settings, data: Data, device: torch.device) -> dict[str, Any]:
+def describe(settings: Settings, data: Data, device: torch.device, processes: int) -> dict[str, Any]:
     """All that two sets of runs must share to be one experiment."""
     return {
         "format": FORMAT,
         "settings": settings.to_json(),
         "data": data_digest(data),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processes": processes,
         "versions": {"python": platform.python_version(), "fmpgnn": fmpgnn.__version__}
         | {name: version(name) for name in _PACKAGES},
     }

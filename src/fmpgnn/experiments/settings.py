@@ -1,6 +1,7 @@
 """Everything that decides an experiment's result. The command line's flags are made from these fields."""
 
 import dataclasses
+import itertools
 import json
 import math
 import re
@@ -11,10 +12,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from fmpgnn.experiments.datasets import SCORED_BY_AUC, canonical_name
+from fmpgnn.experiments.objectives import METRICS
 from fmpgnn.fractional.powers import FLOWS
 from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
+from fmpgnn.limits import MAX_SAMPLES
 from fmpgnn.migrations import PAPER_SETTINGS
-from fmpgnn.models import flode, fmp
+from fmpgnn.models import deep, flode, fmp
+from fmpgnn.models.norms import NORMS
 from fmpgnn.spectral.banks import BANKS
 
 # What each model changes of the defaults below.
@@ -22,6 +26,16 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "fmp-mlp": {},
     "fmp-ode": {"num_layers": 1},
     "flode": {"num_layers": 4, "decoder_layers": 1},
+    "deep-fmp": {"bank": "linear", "patience": 200},
+    "deep-flode": {
+        "skip": False,
+        "jk": "cat",
+        "solver": "polynomial",
+        "bidirectional": True,
+        "patience": 200,
+    },
+    "deep-gcn": {"patience": 200},
+    "deep-mlp": {"patience": 200},
     "mlp": {},
     "gcn": {},
     "gat": {},
@@ -54,8 +68,13 @@ class Settings:
     model: str = _setting("fmp-ode", "the model", parse=str.lower, choices=tuple(MODEL_DEFAULTS))
     dataset: str | None = _setting(None, "the graph, in any case", parse=str)
     seed: int = _setting(0, "run i is seeded with seed + i")
+    task: str = _setting(
+        "classification", "the kind of target; your own data's is inferred", choices=tuple(METRICS)
+    )
     metric: str = _setting(
-        "accuracy", "the score; ROC AUC on the sets that use it", choices=("accuracy", "roc_auc")
+        "accuracy",
+        "the score; f1 for multilabel, rmse for regression, roc_auc on the sets that use it",
+        choices=tuple(dict.fromkeys(itertools.chain(*METRICS.values()))),
     )
 
     split: str = _setting("public", "splits of Cora, CiteSeer and PubMed", choices=("public", "geom-gcn"))
@@ -80,6 +99,7 @@ class Settings:
     num_layers: int = _setting(2, "layers; steps for flode and appnp")
     input_dropout: float = _setting(0.5, "dropout on the input")
     decoder_dropout: float = _setting(0.5, "dropout on hidden features", "--dropout")
+    node_dropout: float = _setting(0.0, "share of nodes whose whole input is dropped")
     channel_mixing: str | None = _setting(
         None, "diagonal, symmetric, full or psd; by default the layer's", parse=str, choices=tuple(MIXINGS)
     )
@@ -88,6 +108,12 @@ class Settings:
     )
     order: int | None = _setting(None, "a fixed polynomial order", parse=int)
     flow: str = _setting(FLOWS[0], "flode and baselines: the direction of messages", choices=FLOWS)
+
+    norm: str = _setting("none", "deep: the norm in each block", choices=("none", *NORMS))
+    skip: bool = _setting(True, "deep: add each block's input to its output")
+    act: str = _setting("relu", "deep: a torch.nn activation")
+    act_first: bool = _setting(False, "deep: apply the activation before the norm")
+    jk: str = _setting("last", "deep: jumping knowledge", choices=deep.JUMPS)
 
     bank: str = _setting("haar", "fmp: the filter bank", choices=tuple(BANKS))
     levels: int = _setting(2, "fmp: framelet levels")
@@ -104,6 +130,7 @@ class Settings:
         "diffusion", "flode: the start; normal is the paper's", choices=("diffusion", "normal")
     )
     readout: str = _setting("real", "flode: the outputs; abs is the paper's", choices=flode.READOUTS)
+    degree_exponent: float = _setting(0.5, "flode and deep-gcn: the exponent of the degrees")
     sparsity: float = _setting(0.0, "flode: share of singular values to drop")
     equation: str = _setting("ms", "flode: minus or plus Schroedinger or heat", choices=tuple(EQUATIONS))
     real: bool = _setting(False, "flode: a real network, with the heat equation of the same sign", "-r")
@@ -130,11 +157,14 @@ class Settings:
     filter_rate: float = _setting(1.0, "learning rate of the spectral layers, as a multiple of the rest's")
     filter_decay: float = _setting(1.0, "their weight decay, as a multiple of the rest's")
     averaging: float = _setting(0.0, "score a moving average of the weights, with this decay an epoch")
-    consistency: float = _setting(
-        0.0, "weight of a loss that pulls all nodes to their sharpened, dropout-free output"
+    consistency: float = _setting(0.0, "weight of a loss that pulls all nodes to a sharpened consensus")
+    samples: int = _setting(
+        1, "draws of dropout an epoch. Their mean is the consensus; for 1, the clean output"
     )
+    temperature: float = _setting(0.5, "the consensus is sharpened by this")
+    select: str = _setting("score", "the validation figure that chooses the epoch", choices=("score", "loss"))
     num_epochs: int = _setting(1000, "most epochs")
-    patience: int = _setting(100, "stop after this many epochs without a better validation score")
+    patience: int = _setting(100, "stop after this many epochs without a better validation figure")
     eval_every: int = _setting(1, "epochs between validations")
 
     def __post_init__(self) -> None:
@@ -146,13 +176,20 @@ class Settings:
             check_count(name, getattr(self, name))
         for name in ("self_loops", "weight_decay", "filter_rate", "filter_decay", "consistency"):
             check_number(name, getattr(self, name), low=0)
-        for name in ("input_dropout", "decoder_dropout", "sparsity", "averaging"):
+        for name in ("input_dropout", "decoder_dropout", "node_dropout", "sparsity", "averaging"):
             check_number(name, getattr(self, name), 0, 1)
         if self.splits is not None and not re.fullmatch(r"\d+(,\d+)*", self.splits):
             raise ValueError(f"splits must be numbers with commas between them, got {self.splits!r}")
         check_count("seed", self.seed, minimum=0)
         check_number("norm_dim", self.norm_dim, -2, 1)
         check_positive("learning_rate", self.learning_rate)
+        check_positive("temperature", self.temperature)
+        check_count("samples", self.samples, maximum=MAX_SAMPLES)
+        if self.metric not in METRICS[self.task]:
+            raise ValueError(
+                f"metric={self.metric!r} does not fit task={self.task!r}; "
+                f"choose from {', '.join(METRICS[self.task])}"
+            )
 
     def to_json(self) -> dict[str, Any]:
         # JSON has no infinity.
@@ -203,6 +240,8 @@ def make_settings(
         defaults |= PAPER_SETTINGS.get(model, {})
     preset = _find_preset(model, dataset, given) if best else {}
     chosen: dict[str, Any] = defaults | preset | given | {"model": model, "dataset": dataset}
+    if chosen.get("task") in METRICS:
+        chosen.setdefault("metric", METRICS[chosen["task"]][0])
     return Settings(**chosen)
 
 

@@ -1,8 +1,12 @@
 """The values that ``fmpgnn tune`` tries for each model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fmpgnn.experiments.settings import Settings
+from fmpgnn.graph.validation import check_option
+from fmpgnn.models.deep import JUMPS
+from fmpgnn.models.norms import NORMS
 
 _FEATURES: dict[str, dict[str, Any]] = {
     "raw": {"normalize_features": False},
@@ -26,6 +30,19 @@ _FILTER = {"filter_rate": (0.03, 0.1, 0.3, 1.0, 3.0), "filter_decay": (0.0, 0.1,
 # Meyer's bank needs ten times the order, and so is left to an explicit --bank.
 _FRAME = _COMMON | _FILTER | {"bank": ("haar", "linear", "quadratic"), "dilation": (-1.0, -0.5, 0.0, 1.0)}
 _DIRECTED = _COMMON | {"flow": ("source_to_target", "target_to_source")}
+_ONE_WAY = {"flow": _DIRECTED["flow"], "degree_exponent": (0.25, 0.375, 0.5)}
+# Open to every model. Those from before the deep ones search them on request, so that their studies go on.
+_TRAINING: dict[str, tuple[Any, ...]] = {
+    "node_dropout": (0.0, 0.2, 0.35, 0.5, 0.65),
+    "samples": (1, 2, 4),
+    "temperature": (0.1, 0.2, 0.3, 0.5, 0.7),
+    "select": ("score", "loss"),
+}
+_DEEP = (
+    _COMMON
+    | _TRAINING
+    | {"num_layers": (1, 2, 3, 4, 5, 6, 8, 12), "norm": ("none", *NORMS), "skip": _BOTH, "jk": JUMPS}
+)
 
 _SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
     "fmp-ode": _FRAME
@@ -44,6 +61,10 @@ _SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
         "no_sharing": _BOTH,
         "gcn": _BOTH,
     },
+    "deep-fmp": _DEEP | _FILTER | {"dilation": _FRAME["dilation"]},
+    "deep-flode": _DEEP | _FILTER | _ONE_WAY | {"bidirectional": _BOTH},
+    "deep-gcn": _DEEP | _ONE_WAY,
+    "deep-mlp": _DEEP,
     "mlp": _COMMON,
     "gcn": _DIRECTED,
     "gat": _DIRECTED,
@@ -51,11 +72,17 @@ _SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
 }
 
 
-def space_of(settings: Settings) -> dict[str, tuple[Any, ...]]:
+def space_of(settings: Settings, names: Sequence[str] | None = None) -> dict[str, tuple[Any, ...]]:
+    """The values of the given ``names``, or of the model's usual ones."""
     space = _SPACES[settings.model]
     if settings.model == "fmp-mlp" and settings.update == "diffusion":
-        return space | {"channel_mixing": (None, "f")}  # Its own mixing is diagonal already.
-    return space
+        space = space | {"channel_mixing": (None, "f")}  # Its own mixing is diagonal already.
+    if names is None:
+        return space
+    space = space | _TRAINING
+    for name in names:
+        check_option(f"name to search for {settings.model}", name, space)
+    return {name: space[name] for name in names}
 
 
 def expand(name: str, value: Any) -> dict[str, Any]:

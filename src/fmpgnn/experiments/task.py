@@ -1,6 +1,5 @@
-"""A node-classification problem, ready on a device."""
+"""A problem on the nodes of a graph, ready on a device."""
 
-import itertools
 from typing import NamedTuple
 
 import torch
@@ -8,23 +7,24 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import add_remaining_self_loops, to_undirected
 
+from fmpgnn.distributed import shard
 from fmpgnn.experiments.scaling import Statistics, normalized, statistics_of
 from fmpgnn.experiments.settings import Settings
+from fmpgnn.experiments.splits import check_disjoint, masks_of
 from fmpgnn.graph.inputs import prepare
 from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.limits import MAX_CLASSES
+from fmpgnn.spectral.components import component_labels
 
 # Below this share of non-zero entries, features are faster kept sparse.
 _SPARSE_SHARE = 0.15
 
 
-_PARTS = ("train", "val", "test")
-
-
 class Task(NamedTuple):
-    x: Tensor
+    x: Tensor  # This process's rows, if the graph is sharded. All else is whole.
     graph: PreparedGraph
     y: Tensor
-    num_classes: int
+    num_outputs: int
     splits: list[tuple[Tensor, ...]]  # Training, validation and test nodes.
     split_numbers: list[int]
     statistics: Statistics
@@ -42,76 +42,79 @@ def model_inputs(
     return _packed(x, device), _graph(data, settings).to(device)
 
 
-def make_task(data: Data, settings: Settings, device: torch.device | str) -> Task:
-    _require(data, "y", "train_mask", "val_mask", "test_mask")
-    x, graph, y = _features(data), _graph(data, settings), data.y.cpu().squeeze(-1)
+def make_task(data: Data, settings: Settings, device: torch.device | str, sharded: bool = False) -> Task:
+    x, graph = _features(data), _graph(data, settings)
     statistics = statistics_of(x, settings)
     x = normalized(x, settings, statistics)
-    if y.shape != x.shape[:1] or y.is_floating_point():
-        raise ValueError(
-            f"y must hold one integer class for each node, got {y.dtype} of shape {list(data.y.shape)}"
-        )
-    masks = [_mask(data, f"{part}_mask", len(x)) for part in _PARTS]
-    nodes = _largest_component(graph) if settings.lcc else torch.ones(len(x), dtype=torch.bool)
-    if not nodes.all():
-        edges = nodes[graph.edge_index[0]]
-        weight = None if graph.edge_weight is None else graph.edge_weight[edges]
-        graph = prepare((nodes.cumsum(0) - 1)[graph.edge_index[:, edges]], weight, num_nodes=int(nodes.sum()))
+    y, is_labelled = _targets(data, settings.task, len(x))
+    masks, num_outputs = masks_of(data, y, is_labelled), y.size(1) if y.dim() == 2 else int(y.max()) + 1
+    if settings.metric == "roc_auc" and settings.task == "classification" and num_outputs != 2:
+        raise ValueError(f"metric='roc_auc' needs two classes, but y has {num_outputs}; use 'accuracy'")
+    if settings.lcc:
+        nodes = _largest_component(graph)
+        graph = _subgraph(graph, nodes)
+        x, y, is_labelled, *masks = (tensor[nodes] for tensor in (x, y, is_labelled, *masks))
+
     splits, count = [], max(mask.size(1) for mask in masks)
     numbers = list(range(count)) if settings.splits is None else [int(n) for n in settings.splits.split(",")]
     for index in numbers:
         if index >= count:
             raise ValueError(f"splits={settings.splits!r} asks for split {index}, but the data has {count}")
-        columns = torch.stack([mask[nodes, index % mask.size(1)] for mask in masks])
-        _check_disjoint(columns, index)
-        split = tuple(column.nonzero().squeeze(1) for column in columns)
-        if any(len(part) == 0 or y[nodes][part].min() < 0 for part in split):
+        columns = torch.stack([mask[:, index % mask.size(1)] for mask in masks])
+        check_disjoint(columns, index)
+        if not columns.any(1).all() or (columns & ~is_labelled).any():
             raise ValueError(
-                f"split {index} needs nodes in each of its three masks, all with a class of 0 or more"
+                f"split {index} needs nodes in each of its three masks, all with a target: a class of 0 or "
+                "more, or numbers that are not NaN"
             )
-        splits.append(tuple(part.to(device) for part in split))
-    num_classes = int(y.max()) + 1
-    if settings.metric == "roc_auc" and num_classes != 2:
-        raise ValueError(f"metric='roc_auc' needs two classes, but y has {num_classes}; use 'accuracy'")
-    return Task(
-        _packed(x[nodes], device),
-        graph.to(device),
-        y[nodes].long().to(device),
-        num_classes,
-        splits,
-        numbers,
-        statistics,
-    )
+        splits.append(tuple(column.nonzero().squeeze(1).to(device) for column in columns))
+    graph = graph.to(device)
+    if sharded:
+        graph = shard(graph, num_nodes=graph.num_nodes)
+        x = x[graph.rows].clone()
+    return Task(_packed(x, device), graph, y.to(device), num_outputs, splits, numbers, statistics)
 
 
-def _check_disjoint(masks: Tensor, split: int) -> None:
-    for first, second in itertools.combinations(range(len(_PARTS)), 2):
-        if shared := int((masks[first] & masks[second]).sum()):
-            raise ValueError(
-                f"{_PARTS[first]}_mask and {_PARTS[second]}_mask overlap in {shared} nodes of split {split}, "
-                "which would flatter the scores; put each node in one mask at most"
-            )
-
-
-def _require(data: Data, *names: str) -> None:
-    missing = [name for name in names if getattr(data, name, None) is None]
-    if missing:
-        advice = "; PyG's RandomNodeSplit makes masks" if "mask" in missing[-1] else ""
-        raise ValueError(f"the data has no {', '.join(missing)}{advice}")
-
-
-def _mask(data: Data, name: str, num_nodes: int) -> Tensor:
-    mask = data[name].cpu()
-    if len(mask) != num_nodes:
+def _targets(data: Data, task: str, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Classes ``[N]`` or numbers ``[N, targets]``, and which nodes have them."""
+    _require(data, "y")
+    y = data.y.detach().cpu().to_dense()
+    if y.dim() not in (1, 2) or len(y) != num_nodes or y.numel() == 0:
+        raise ValueError(f"y must have shape [{num_nodes}] or [{num_nodes}, targets], got {list(y.shape)}")
+    y = y.reshape(num_nodes, -1).double()
+    is_labelled = ~y.isnan().any(1)
+    known = y[is_labelled]
+    if not known.isfinite().all():
+        raise ValueError("y holds an infinity; mark an unknown target with NaN")
+    if task == "regression":
+        return y, is_labelled
+    if task == "multilabel":
+        if ((known != 0) & (known != 1)).any():
+            raise ValueError("task='multilabel' needs a y of zeros and ones, with one column for each label")
+        return y.float(), is_labelled
+    if y.size(1) > 1 or (known != known.round()).any() or (known >= MAX_CLASSES).any():
         raise ValueError(
-            f"{name} must have shape [{num_nodes}] or [{num_nodes}, splits], got {list(mask.shape)}"
+            f"y must hold one integer class below {MAX_CLASSES:,} for each node, got {data.y.dtype} of shape "
+            f"{list(data.y.shape)}; for other targets, set task to 'regression' or 'multilabel'"
         )
-    return mask.bool().reshape(num_nodes, -1)
+    classes = y.squeeze(1).nan_to_num(-1).long()
+    if len(classes[classes >= 0].unique()) < 2:
+        raise ValueError(
+            "the targets hold fewer than two classes; in y, a negative number marks an unknown one"
+        )
+    return classes, classes >= 0
+
+
+def _require(data: Data, name: str) -> None:
+    if getattr(data, name, None) is None:
+        raise ValueError(f"the data has no {name}")
 
 
 def _features(data: Data) -> Tensor:
     _require(data, "x")
     x = data.x.detach().cpu().to_dense().float()
+    if x.dim() != 2:
+        raise ValueError(f"x must have shape [nodes, features], got {list(x.shape)}")
     if not x.isfinite().all():
         raise ValueError("x holds NaN or infinite features; fill them in first")
     return x
@@ -145,9 +148,12 @@ def _graph(data: Data, settings: Settings) -> PreparedGraph:
 
 
 def _largest_component(graph: PreparedGraph) -> Tensor:
-    from scipy.sparse.csgraph import connected_components
-    from torch_geometric.utils import to_scipy_sparse_matrix
-
-    matrix = to_scipy_sparse_matrix(graph.edge_index, num_nodes=graph.num_nodes)
-    labels = torch.from_numpy(connected_components(matrix, directed=False)[1])
+    labels = component_labels(graph.adjacency(symmetric=False, self_loops=False).layout)
     return labels == labels.bincount().argmax()
+
+
+def _subgraph(graph: PreparedGraph, nodes: Tensor) -> PreparedGraph:
+    """The graph on whole components."""
+    edges = nodes[graph.edge_index[0]]
+    weight = None if graph.edge_weight is None else graph.edge_weight[edges]
+    return prepare((nodes.cumsum(0) - 1)[graph.edge_index[:, edges]], weight, num_nodes=int(nodes.sum()))

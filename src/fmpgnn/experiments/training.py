@@ -12,8 +12,12 @@ from torch_geometric.data import Data
 from fmpgnn.experiments import outputs, records
 from fmpgnn.experiments.checkpoints import Classifier
 from fmpgnn.experiments.datasets import load_dataset
-from fmpgnn.experiments.loop import fit, score
+from fmpgnn.experiments.encoding import encoding_of
+from fmpgnn.experiments.loop import fit
 from fmpgnn.experiments.networks import build_model
+from fmpgnn.experiments.objectives import merit, shown
+from fmpgnn.experiments.own_graphs import with_task
+from fmpgnn.experiments.processes import Team
 from fmpgnn.experiments.settings import make_settings
 from fmpgnn.experiments.task import make_task
 from fmpgnn.graph.validation import check_count
@@ -28,13 +32,15 @@ def train(
     root: str | os.PathLike | None = None,
     device: str | torch.device = "cpu",
     progress: bool = True,
+    distributed: bool = False,
     **given: Any,
 ) -> dict[str, Any]:
-    """Train a node classifier several times, and score each run's best epoch on the test nodes.
+    """Train a model on the nodes several times, and score each run's best epoch on the test nodes.
 
     Args:
-        data: A graph with ``x``, ``y`` and the three masks, each ``[N]`` or ``[N, splits]``. By default
-            the benchmark that ``dataset`` names.
+        data: A graph with ``x`` and ``y``: classes, columns of zeros and ones, or numbers, with −1 or NaN
+            where unknown. Its three masks are ``[N]`` or ``[N, splits]``; without them, ten splits are drawn.
+            By default the benchmark that ``dataset`` names.
         runs: Run ``i`` takes split ``i`` (cyclically) and the seed ``seed + i``.
         json: A result file, written after each run. The same call resumes from it. Other work in this file
             or in ``save`` is renamed to ``FILE.1``.
@@ -42,11 +48,14 @@ def train(
         root: The datasets' folder, as for :func:`load_dataset`.
         device: Where to train.
         progress: Print each run's scores, and on a terminal show progress bars.
+        distributed: Shard the graph over all processes of ``torch.distributed``, which each make this call.
+            The first prints, and writes the files.
         **given: ``model``, ``dataset``, ``best=True`` for the shipped preset, ``paper=True`` for the
             paper's network, and any other setting.
 
     Returns:
-        The result file's content, with ``test_mean`` and ``test_std`` in percent.
+        The result file's content, with ``test_mean`` and ``test_std`` in percent, or for an error in the
+        target's units.
 
     Example:
         >>> from fmpgnn.experiments import load_dataset, train
@@ -55,17 +64,22 @@ def train(
         (2, 'accuracy')
     """
     check_count("runs", runs)
-    settings, device = make_settings(**given), torch.device(device)
-    result_file, model_file = outputs.claim(json=json, save=save)
+    settings, device, team = make_settings(**with_task(given, data)), torch.device(device), Team(distributed)
+    progress = progress and team.leads
+    result_file, model_file = team.by_leader(lambda: outputs.claim(json=json, save=save))
     if data is None:
         data = load_dataset(settings.dataset, root, settings.split)
-    task = make_task(data, settings, device)
-    widths = (task.x.size(1), task.num_classes)
+    task = make_task(data, settings, device, sharded=team.size > 1)
+    widths = (task.x.size(1), task.num_outputs)
     with torch.random.fork_rng([]):
         build_model(settings, *widths)  # Refuses bad settings before any file is touched.
-    experiment = records.describe(settings, data, device)
-    path = result_file or _scratch_file(experiment)
-    done = [] if path is None else records.finished_runs(path, experiment)
+    experiment = records.describe(settings, data, device, team.size)
+    team.check_same("data or settings", [experiment["data"], experiment["settings"], runs])
+    path = result_file or team.by_leader(lambda: _scratch_file(experiment))
+    done = team.by_leader(lambda: [] if path is None else records.finished_runs(path, experiment))
+
+    def best_run() -> int:
+        return max(range(min(runs, len(done))), key=lambda run: merit(done[run]["val"], settings.metric))
 
     kept = None
     for run in range(len(done), runs):
@@ -73,9 +87,7 @@ def train(
         fitted = fit(task, settings, run, progress=progress)
         split = run % len(task.splits)
         test_nodes = task.splits[split][2]
-        test = score(fitted.logits[test_nodes], task.y[test_nodes], settings.metric)
-        if all(fitted.val > earlier["val"] for earlier in done):
-            kept = fitted
+        test = fitted.objective.score(fitted.outputs[test_nodes], task.y[test_nodes], settings.metric)
         entry = {
             "split": task.split_numbers[split],
             "seed": settings.seed + run,
@@ -86,20 +98,22 @@ def train(
         done.append(
             entry | {"seconds": round(time.perf_counter() - start, 2), "threads": torch.get_num_threads()}
         )
-        if path is not None:
+        if best_run() == run:
+            kept = fitted
+        if path is not None and team.leads:
             records.write_result(path, experiment, done)
         if progress:
-            _report(
-                f"run {run + 1}/{runs}: validation {fitted.val:.2f}, test {test:.2f}, epoch {fitted.epoch}"
-            )
+            figures = f"validation {shown(fitted.val, settings.metric)}, test {shown(test, settings.metric)}"
+            _report(f"run {run + 1}/{runs}: {figures}, epoch {fitted.epoch}")
 
     if model_file is not None:
         # The best run may date from before an interruption. Its seed brings it back.
-        kept = kept or fit(
-            task, settings, max(range(runs), key=lambda run: done[run]["val"]), progress=progress
+        kept = kept or fit(task, settings, best_run(), progress=progress)
+        classifier = Classifier(
+            kept.model, settings, widths, task.statistics, kept.objective, encoding_of(data)
         )
-        Classifier(kept.model, settings, widths, task.statistics).save(model_file)
-    if json is None and path is not None:
+        team.by_leader(lambda: classifier.save(model_file))
+    if json is None and path is not None and team.leads:
         path.unlink(missing_ok=True)
     return records.summarize(experiment, done[:runs])
 

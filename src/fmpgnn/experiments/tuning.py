@@ -5,6 +5,7 @@ import os
 import sqlite3
 import statistics
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ from fmpgnn.experiments import outputs
 from fmpgnn.experiments.datasets import load_dataset
 from fmpgnn.experiments.extras import require
 from fmpgnn.experiments.loop import fit
+from fmpgnn.experiments.objectives import merit
+from fmpgnn.experiments.own_graphs import with_task
 from fmpgnn.experiments.records import data_digest, encoded
 from fmpgnn.experiments.settings import MODEL_DEFAULTS, Settings, make_settings, task_name
 from fmpgnn.experiments.spaces import expand, space_of
@@ -41,12 +44,13 @@ def tune(
     device: str | torch.device = "cpu",
     progress: bool = True,
     start: dict[str, Any] | None = None,
+    search: Sequence[str] | None = None,
     **given: Any,
 ) -> dict[str, Any]:
     """Search for the settings with the best mean validation score. Needs the ``tune`` extra.
 
     Args:
-        data: A graph with ``x``, ``y`` and masks; by default the benchmark that ``dataset`` names.
+        data: A graph, as for :func:`train`; by default the benchmark that ``dataset`` names.
         trials: The number of trials that the study should hold in the end.
         runs: Splits or seeds for each trial. Poor trials are pruned before they finish.
         finalists: This many of the best trials, and the first, run again on three times as many fresh seeds,
@@ -56,6 +60,7 @@ def tune(
         timeout: Seconds after which no further trial starts.
         root, device, progress: As for :func:`train`.
         start: Settings for the first trial. By default the model's, or with ``best=True`` its preset.
+        search: The names to search, in place of the model's usual ones.
         **given: ``model``, ``dataset``, ``paper``, ``best``, and any settings to hold fixed.
 
     Returns:
@@ -73,11 +78,13 @@ def tune(
     check_count("runs", runs)
     check_count("finalists", finalists, minimum=0)
     study_file, output_file = outputs.claim(study=study, output=output)
-    base = make_settings(**(start or {}) | given)
+    base = make_settings(**with_task((start or {}) | given, data))
     if data is None:
         data = load_dataset(base.dataset, root, base.split)
     space = {
-        name: values for name, values in space_of(base).items() if not expand(name, values[0]).keys() & given
+        name: values
+        for name, values in space_of(base, search).items()
+        if not expand(name, values[0]).keys() & given
     }
     ladders = {name: _with_value(values, getattr(base, name, "start")) for name, values in space.items()}
 
@@ -102,13 +109,15 @@ def tune(
 
         def report(epoch: int, value: float) -> None:
             if not scores and epoch in _PRUNING_EPOCHS:
-                consider(_PRUNING_EPOCHS.index(epoch), value)
+                consider(_PRUNING_EPOCHS.index(epoch), merit(value, base.metric))
 
         for run in range(runs):
             if scores:
                 consider(len(_PRUNING_EPOCHS) + run, statistics.fmean(scores))
             try:
-                scores.append(fit(task, settings, run, progress=False, report=report).crossed_val)
+                scores.append(
+                    merit(fit(task, settings, run, progress=False, report=report).crossed_val, base.metric)
+                )
             except RuntimeError as error:  # Diverged.
                 trial.set_user_attr("error", str(error))
                 raise optuna.TrialPruned from error
@@ -122,37 +131,41 @@ def tune(
         "runs": runs,
         "data": data_digest(data),
     }
-    search = _open_study(optuna, study_file, f"{task_name(base)}_{data_digest(Data(), identity)[:12]}")
+    kept = _open_study(optuna, study_file, f"{task_name(base)}_{data_digest(Data(), identity)[:12]}")
     states = optuna.trial.TrialState
-    done = len(search.get_trials(states=(states.COMPLETE, states.PRUNED)))
+    done = len(kept.get_trials(states=(states.COMPLETE, states.PRUNED)))
     # Seeded by the trials so far, or a resumed search would draw its first trials again.
-    search.sampler = optuna.samplers.TPESampler(seed=base.seed + done, n_startup_trials=min(10, trials // 4))
+    kept.sampler = optuna.samplers.TPESampler(seed=base.seed + done, n_startup_trials=min(10, trials // 4))
     if done == 0:
-        search.enqueue_trial(
+        kept.enqueue_trial(
             {name: ladder.index(getattr(base, name, "start")) for name, ladder in ladders.items()}
         )
     if done < trials:
-        search.optimize(objective, trials - done, timeout, show_progress_bar=progress and sys.stderr.isatty())
-    finished = search.get_trials(states=(states.COMPLETE, states.PRUNED))
+        kept.optimize(objective, trials - done, timeout, show_progress_bar=progress and sys.stderr.isatty())
+    finished = kept.get_trials(states=(states.COMPLETE, states.PRUNED))
     complete = [trial for trial in finished if trial.state == states.COMPLETE]
     if not complete:
         raise RuntimeError(f"no trial finished; the last ended with: {finished[-1].user_attrs.get('error')}")
 
     def fresh_score(trial: Any) -> float:
         key = f"fresh score of trial {trial.number}"
-        if key not in search.user_attrs:
+        if key not in kept.user_attrs:
             settings = dataclasses.replace(settings_of(trial.params), seed=base.seed + runs)
             task = make_task(data, settings, device)
             fits = (
                 fit(task, settings, run, progress=False, report=lambda *_: None) for run in range(3 * runs)
             )
-            search.set_user_attr(key, statistics.fmean(fitted.crossed_val for fitted in fits))
-        return search.user_attrs[key]
+            kept.set_user_attr(
+                key, merit(statistics.fmean(fitted.crossed_val for fitted in fits), base.metric)
+            )
+        return kept.user_attrs[key]
 
     ranked = sorted(complete, key=lambda trial: -trial.value)
     winner = max([*ranked[:finalists], complete[0]], key=fresh_score) if finalists else ranked[0]
     preset: dict[str, Any] = {"format": FORMAT, "settings": _changed(settings_of(winner.params), {})}
-    preset["val_mean"] = fresh_score(winner) if finalists else winner.value
+    if "task" in given:
+        preset["settings"]["task"] = base.task  # Or it would be inferred anew.
+    preset["val_mean"] = merit(fresh_score(winner) if finalists else winner.value, base.metric)
     preset |= {"trials": len(finished), "runs": runs, "searched": list(ladders)}
     if output_file is not None:
         outputs.write(output_file, encoded(preset))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fmpgnn.fractional.powers import Power, on_parts
 from fmpgnn.fractional.whole_power import whole_power
-from fmpgnn.graph.signals import power_of_two_near
+from fmpgnn.graph.signals import unit_rows
 from fmpgnn.ops import linear, product
 from fmpgnn.ops.contract import LinearMap
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Step(NamedTuple):
     power: Tensor  # The gains of the singular values, or the coefficients of their polynomial.
     weights: dict[bool, Tensor]  # W for each direction; the key says whether S is transposed.
+    row_scales: Tensor | None = None  # On the power's result, if that is the power of a scaled S.
 
 
 class Scheme(NamedTuple):
@@ -51,15 +52,6 @@ def _scale_rows(x: Tensor, gains: Tensor) -> Tensor:
     return on_parts(lambda parts: parts * gains.view(-1, *[1] * (parts.dim() - 1)), x)
 
 
-def _unit_rows(x: Tensor) -> Tensor:
-    def scaled(parts: Tensor) -> Tensor:
-        parts = parts / power_of_two_near(parts.detach().abs().amax(-1, keepdim=True))
-        squares = parts.square().sum(-1, keepdim=True)
-        return parts * torch.where(squares > 0, squares, 1.0).rsqrt()
-
-    return on_parts(scaled, x)
-
-
 def _real(x: Tensor) -> Tensor:
     return x.real.contiguous()
 
@@ -72,13 +64,14 @@ def step_on_nodes(x: Tensor, scheme: Scheme, power: Power) -> Tensor:
     """Take the steps one by one, with ``power(real signal, step.power, transposed)``."""
     for index, step in enumerate(scheme.steps):
         if index > 0 and scheme.normalize:
-            x = _unit_rows(x)
+            x = on_parts(unit_rows, x)
         ends_real = scheme.real_result and index == len(scheme.steps) - 1
         total = (x.real if ends_real else x) if scheme.residual else None
         for transposed, weight in step.weights.items():
 
             def apply(parts: Tensor, step: Step = step, transposed: bool = transposed) -> Tensor:
-                return power(parts, step.power, transposed)
+                out = power(parts, step.power, transposed)
+                return out if step.row_scales is None else _scale_rows(out, step.row_scales)
 
             # S and W commute, so the product with S goes to whichever side of W is real.
             if ends_real and x.is_complex():

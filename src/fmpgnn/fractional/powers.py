@@ -14,7 +14,7 @@ from fmpgnn.graph.signals import working_dtype
 from fmpgnn.graph.validation import check_number, check_option
 from fmpgnn.limits import ALPHA_RANGE, MAX_DENSE_SIDE
 from fmpgnn.ops import SparseMatrix, Table, product, reduce
-from fmpgnn.ops.modes import building, remember, without_autocast
+from fmpgnn.ops.modes import building, refuse_export, remember, without_autocast
 from fmpgnn.spectral.chebyshev import cosine_transform
 
 if TYPE_CHECKING:
@@ -28,10 +28,21 @@ Power = Callable[[Tensor, Tensor, bool], Tensor]
 
 
 def factorize(
-    graph: PreparedGraph, self_loops: bool, rank: float | None, dtype: torch.dtype, *, use_disk: bool
+    graph: PreparedGraph,
+    self_loops: bool,
+    exponent: float,
+    rank: float | None,
+    dtype: torch.dtype,
+    *,
+    use_disk: bool,
 ) -> "Factors":
     """The factors of the graph's ``S``, which serve ``Sᵀ`` as well."""
+    graph.check_whole("the SVD", "use solver='polynomial' (--solver polynomial)")
     if not graph.is_fixed:
+        refuse_export(
+            "an SVD is computed from the values of edge_index. Use solver='polynomial', or let the module "
+            "hold one graph from fmpgnn.prepare, and call it once first"
+        )
         raise ValueError(
             "the SVD has no gradient for edge_weight or for an explainer's mask; use solver='polynomial', "
             "or detach the weights (under torch.compile, put fixed weights into prepare())"
@@ -41,10 +52,13 @@ def factorize(
         from fmpgnn.fractional.svd.factors import Factors  # Here, since it loads scipy's solvers.
 
         with without_autocast(graph.edge_index):
-            return Factors(graph, self_loops, rank, dtype, use_disk)
+            matrix = graph.normalized(
+                torch.float64, symmetric=False, self_loops=self_loops, exponent=exponent
+            )
+            return Factors(matrix, rank, dtype, use_disk)
 
     # The count 1 equals the fraction 1.0 as a key.
-    return graph.operator(("svd", self_loops, rank, isinstance(rank, float), dtype), build)
+    return graph.operator(("svd", self_loops, exponent, rank, isinstance(rank, float), dtype), build)
 
 
 def within_range(alpha: Tensor, solver: str) -> Tensor:
@@ -90,6 +104,7 @@ def fractional_laplacian(
     num_nodes: int | None = None,
     add_self_loops: bool = False,
     flow: str = "source_to_target",
+    degree_exponent: float = 0.5,
 ) -> Tensor:
     """The dense matrix ``S^α = U Σ^α Vᵀ``, over the non-zero singular values of ``S``.
 
@@ -102,6 +117,7 @@ def fractional_laplacian(
         num_nodes: ``N``; by default the largest index plus one.
         add_self_loops: Give a loop of weight 1 to nodes that lack one.
         flow: With ``"source_to_target"``, ``a_ij`` is the weight of the edge j → i.
+        degree_exponent: ``e`` in ``S = D_in^-e A D_out^-e``, in [0, 1].
 
     Returns:
         ``[N, N]``, in float64 if ``edge_weight``, ``alpha`` or torch's default dtype is, else in float32.
@@ -115,6 +131,7 @@ def fractional_laplacian(
                 [0., 1., 0.]])
     """
     check_option("flow", flow, FLOWS)
+    check_number("degree_exponent", degree_exponent, 0, 1)
     if not isinstance(alpha, Tensor):
         check_number("alpha", alpha, *ALPHA_RANGE["svd"])
     graph = resolve(edge_index, edge_weight, num_nodes, cached=True)
@@ -125,7 +142,7 @@ def fractional_laplacian(
         )
     given = [tensor for tensor in (torch.empty(0), alpha, graph.edge_weight) if isinstance(tensor, Tensor)]
     dtype = functools.reduce(torch.promote_types, map(working_dtype, given))
-    factors = factorize(graph, add_self_loops, None, dtype, use_disk=True)
+    factors = factorize(graph, add_self_loops, degree_exponent, None, dtype, use_disk=True)
     alpha = torch.as_tensor(alpha, dtype=dtype, device=graph.edge_index.device).reshape(())
     with without_autocast(alpha):
         scaled_left = product(factors.left(), factors.values.gains(within_range(alpha, "svd"), 0.0).diag())

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from fmpgnn.ops import Layout, SparseMatrix
+from fmpgnn.ops.matrix import Pattern
 from fmpgnn.ops.modes import is_recorded, remember
+from fmpgnn.ops.plain import sum_into
 from fmpgnn.ops.sorting import ascending, compact, ranks
 
 
@@ -80,9 +82,8 @@ class Adjacency:
         return remember(self._built, "slots", build, traceable=True)
 
     def _sums(self, per_edge: Tensor | None) -> list[Tensor]:
-        zeros = torch.zeros_like(self.layout.col, dtype=torch.float64)
-        per_edge = zeros.new_ones(self._edge_index.size(1)) if per_edge is None else per_edge.double()
-        return [zeros.index_add(0, slots, per_edge) for slots in self._slots()[:-1]]
+        per_edge = (torch.ones_like(self._edge_index[0]) if per_edge is None else per_edge).double()
+        return [sum_into(self.layout.col.size(0), slots, per_edge) for slots in self._slots()[:-1]]
 
     def _one_way(self) -> Tensor:
         """For each entry, 1 or −1 if only the first or the second direction has an edge there, and else 0."""
@@ -123,16 +124,16 @@ class Adjacency:
     def scales(self, weights: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The diagonals of ``D_in^-½`` and ``D_out^-½``, with 0 for a zero degree."""
 
-        def inverse_root(index: Tensor, pointers: Tensor) -> Tensor:
+        def inverse_root(index: Tensor, side: Pattern) -> Tensor:
             if weights is None:
-                return pointers.diff().to(dtype).rsqrt_().nan_to_num_(posinf=0.0)
-            degree = weights.new_zeros(self.num_nodes).index_add(0, index, weights)
+                return side.rowptr.diff().to(dtype).rsqrt_().nan_to_num_(posinf=0.0)
+            degree = sum_into(self.num_nodes, index, weights)
             # Replacing zeros before the root keeps the gradient finite.
             return (torch.where(degree > 0, degree, 1.0).rsqrt() * (degree > 0)).to(dtype)
 
         layout = self.layout
-        row_scale = inverse_root(layout.row, layout.by_row.rowptr)
-        return row_scale, row_scale if self.symmetric else inverse_root(layout.col, layout.by_col.rowptr)
+        row_scale = inverse_root(layout.row, layout.by_row)
+        return row_scale, row_scale if self.symmetric else inverse_root(layout.col, layout.by_col)
 
     def degree_roots(self, edge_weight: Tensor | None, dtype: torch.dtype) -> Tensor:
         """The diagonal of ``D_in^½``."""
@@ -140,12 +141,14 @@ class Adjacency:
         return (scale > 0) / torch.where(scale > 0, scale, 1.0)
 
     def normalized(
-        self, edge_weight: Tensor | None, edge_mask: Tensor | None, dtype: torch.dtype
+        self, edge_weight: Tensor | None, edge_mask: Tensor | None, dtype: torch.dtype, exponent: float
     ) -> SparseMatrix:
-        """``S``, each entry scaled by the mean ``edge_mask`` of the caller's edges that fall on it."""
+        """``D_in^-e A D_out^-e``, each entry scaled by the mean ``edge_mask`` of the edges on it."""
         weights = self.weights(edge_weight)
         row_scale, col_scale = self.scales(weights, dtype if weights is None else weights.dtype)
         values = row_scale.index_select(0, self.layout.row) * col_scale.index_select(0, self.layout.col)
+        if exponent != 0.5:
+            values = torch.where(values > 0, values, 1.0).pow(2 * exponent) * (values > 0)
         if weights is not None:
             values = values * weights
         if edge_mask is not None:

@@ -9,6 +9,7 @@ from fmpgnn.graph.validation import check_count, check_device, check_index_range
 from fmpgnn.ops import Layout, product
 from fmpgnn.ops.matrix import as_columns
 from fmpgnn.ops.modes import can_read, is_traced, refuse_export, storage_owner
+from fmpgnn.ops.plain import sum_into
 from fmpgnn.ops.sorting import sort_with_order
 
 
@@ -26,7 +27,7 @@ class Members:
                 f"got shape {list(batch.shape)} and dtype {batch.dtype}"
             )
         check_device("batch", batch, "x", x)
-        if size is not None:
+        if size is not None and not isinstance(size, torch.SymInt):
             check_count("size", size, minimum=0)
         if batch.is_cpu and not is_traced():
             # On the CPU a sparse product is several times faster than index_add.
@@ -47,7 +48,7 @@ class Members:
         if self.batch is None:
             return x.sum(0, keepdim=True)
         if self._layout is None:
-            return x.new_zeros(self._size, *x.shape[1:]).index_add(0, self.batch, x)
+            return sum_into(self._size, self.batch, x)
         return product(self._layout.matrix(x.new_ones(self.num_nodes)), x)
 
     def band_sums(self, bands: Tensor) -> list[Tensor]:
@@ -67,7 +68,7 @@ class Members:
     def largest(self, x: Tensor) -> Tensor:
         """Each node's greatest entry of ``|x|`` in its graph, with no gradient: ``[N or 1, ..., 1]``."""
         if x.numel() == 0:
-            return x.new_ones(())
+            return x.new_zeros(1, *x.shape[1:-1], 1)
         by_node = x.detach().abs().amax(-1, keepdim=True)
         if self.batch is None:
             return by_node.amax(0, keepdim=True)

@@ -1,6 +1,6 @@
 """``tr(xᵀ (I − S) x)`` as a sum of squares, which keeps its digits however smooth ``x`` is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -44,7 +44,9 @@ class Incidence:
     def differences(self, x: Tensor) -> Iterator[Tensor]:
         """All of them in order, some at a time. They have no gradient."""
         backend, columns = choose(x), as_columns(x.detach())
-        step = (_CHUNK if x.is_cpu else _GPU_CHUNK) // max(columns.size(1), 1)
-        step = max(self._ends.size(0) if torch.compiler.is_compiling() else step, 1)
-        for ends, values in zip(self._ends.split(step), self._values.split(step), strict=True):
+        parts: Iterable[tuple[Tensor, Tensor]] = [(self._ends, self._values)]
+        if not torch.compiler.is_compiling():
+            step = max((_CHUNK if x.is_cpu else _GPU_CHUNK) // max(columns.size(1), 1), 1)
+            parts = zip(self._ends.split(step), self._values.split(step), strict=True)
+        for ends, values in parts:
             yield backend.pair_sums(ends, values, columns).view(ends.size(0), *x.shape[1:])

@@ -1,7 +1,7 @@
 """Turn each form in which users give a graph into a :class:`PreparedGraph`."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,11 +9,14 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from fmpgnn.graph import cache, validation
+from fmpgnn.graph.agreement import check_same_call
+from fmpgnn.graph.exported import ExportedGraph
 from fmpgnn.graph.prepared import PreparedGraph
-from fmpgnn.ops.modes import coo_parts, is_constant, refuse_export, storage_owner, unwrap
+from fmpgnn.ops.modes import coo_parts, is_constant, is_exporting, refuse_export, storage_owner, unwrap
 
 T = TypeVar("T")
 GraphLike = Tensor | PreparedGraph
+COMPARES_WITH_THE_CACHE = "fmpgnn compares edge_index with its cache: pass fmpgnn.prepare(edge_index)"
 
 
 def prepare(
@@ -55,12 +58,22 @@ def graph_of(
     if isinstance(edge_index, (Tensor, PreparedGraph)):
         edges = edge_index.edge_index if isinstance(edge_index, PreparedGraph) else edge_index
         validation.check_device("x", x, "edge_index", edges)
+    if isinstance(edge_index, PreparedGraph) and edge_index.sharding is not None:
+        check_same_call(edge_index.sharding, x, edge_weight)
+        return resolve(edge_index, edge_weight, None, cached=cached)
     return resolve(edge_index, edge_weight, x.size(-2), cached=cached)
 
 
 def resolve(
     edge_index: GraphLike, edge_weight: Tensor | None, num_nodes: int | None, *, cached: bool
 ) -> PreparedGraph:
+    if (
+        is_exporting()
+        and num_nodes is not None
+        and type(edge_index) is not EdgeIndex
+        and _is_dense(edge_index)
+    ):
+        return _exported(edge_index, edge_weight, num_nodes)
     if not isinstance(edge_index, PreparedGraph):
         return _from_tensor(edge_index, edge_weight, num_nodes, cached)
     if num_nodes is not None and num_nodes != edge_index.num_nodes:
@@ -69,6 +82,23 @@ def resolve(
             f"call prepare(edge_index, num_nodes={num_nodes})"
         )
     return _weighted(edge_index, edge_weight, None, cached)
+
+
+def _is_dense(edge_index: object) -> TypeGuard[Tensor]:
+    return isinstance(edge_index, Tensor) and edge_index.layout == torch.strided
+
+
+def _exported(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> PreparedGraph:
+    validation.check_index_form(edge_index)
+    weight = None if edge_weight is None else _flat_weights(edge_weight, edge_index)
+    return ExportedGraph.of(edge_index, weight, num_nodes)
+
+
+def _flat_weights(weight: Tensor, edge_index: Tensor) -> Tensor:
+    if isinstance(weight, Tensor) and weight.shape[1:] == (1,):
+        weight = weight.squeeze(1)
+    validation.check_weight_form(weight, edge_index)
+    return weight
 
 
 def sparse_parts(matrix: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
@@ -98,13 +128,14 @@ def _obtain(
     return cache.lookup(tag, tensors, owners, build) if cached else cache.derive(tensors, build)[1]
 
 
-@torch.compiler.disable(reason="fmpgnn compares edge_index with its cache: pass fmpgnn.prepare(edge_index)")
+@torch.compiler.disable(reason=COMPARES_WITH_THE_CACHE)
 def _from_tensor(
     edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int | None, cached: bool
 ) -> PreparedGraph:
     refuse_export(
         "its operators are built from the values of edge_index, so the result would ignore any other graph. "
-        "For one fixed graph, let the module hold fmpgnn.prepare(edge_index), and call it once first"
+        "Use torch.export with a [2, E] tensor, or for one fixed graph let the module hold "
+        "fmpgnn.prepare(edge_index), and call it once first"
     )
     if isinstance(edge_index, SparseTensor):
         row, col, values = edge_index.coo()
@@ -165,9 +196,7 @@ def _checked(edge_index: Tensor, num_nodes: int | None) -> PreparedGraph:
 def _weighted(graph: PreparedGraph, weight: Tensor | None, owner: object, cached: bool) -> PreparedGraph:
     if weight is None:
         return graph
-    if isinstance(weight, Tensor) and weight.shape[1:] == (1,):
-        weight = weight.squeeze(1)
-    validation.check_weight_form(weight, graph.edge_index)
+    weight = _flat_weights(weight, graph.edge_index)
     if not is_constant(weight):
         validation.check_weight_values(weight)
         return graph.variant(weight, fixed=False)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.ops import SparseMatrix
-from fmpgnn.ops.modes import largest
+from fmpgnn.ops.modes import largest, refuse_export
+from fmpgnn.ops.plain import sum_into
 
 LAPLACIANS = ("normalized", "random_walk", "combinatorial")
 
@@ -32,9 +33,12 @@ def _build(graph: PreparedGraph, kind: str, dtype: torch.dtype) -> Laplacian:
     on_diagonal = row == col
 
     def row_sums(values: Tensor) -> Tensor:
-        return values.new_zeros(graph.num_nodes).index_add(0, row, values)
+        return sum_into(graph.num_nodes, row, values)
 
     if kind == "combinatorial":
+        refuse_export(
+            "the combinatorial Laplacian's bound follows the graph, so let the module hold a prepared one"
+        )
         weights = weights * ~on_diagonal  # Loops cancel in D − A.
         degrees = row_sums(weights)
         # Merris's bound: a degree plus the mean degree of the neighbours.

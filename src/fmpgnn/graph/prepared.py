@@ -9,21 +9,30 @@ from torch import Tensor
 from fmpgnn.graph.adjacency import Adjacency
 from fmpgnn.ops import SparseMatrix
 from fmpgnn.ops.modes import building, remember
+from fmpgnn.ops.sharding import Sharding
 
 T = TypeVar("T")
 
 
 class PreparedGraph:
-    """A graph that :func:`prepare` returns, to pass in place of ``edge_index``.
+    """A graph that :func:`prepare` or :func:`shard` returns, to pass in place of ``edge_index``.
 
     Attributes:
         edge_index: The edges, ``[2, E]``. Do not edit them.
         edge_weight: Their weights, ``[E]``, or ``None`` for weights of 1.
         num_nodes: ``N``.
+        rows: The slice of the nodes that this process holds: all, unless the graph is sharded.
     """
 
-    def __init__(self, edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        edge_index: Tensor,
+        num_nodes: int,
+        edge_weight: Tensor | None = None,
+        sharding: Sharding | None = None,
+    ) -> None:
         self.edge_index, self.num_nodes, self.edge_weight = edge_index, num_nodes, edge_weight
+        self.sharding, self.rows = sharding, slice(0, num_nodes) if sharding is None else sharding.rows
         self.edge_mask: Tensor | None = None
         # False when weights or a mask belong to one call.
         self.is_fixed = True
@@ -34,7 +43,7 @@ class PreparedGraph:
         self, edge_weight: Tensor | None, *, fixed: bool, mask: Tensor | None = None
     ) -> "PreparedGraph":
         """The same edges, and the sorting already done on them, under other weights."""
-        graph = PreparedGraph(self.edge_index, self.num_nodes, edge_weight)
+        graph = type(self)(self.edge_index, self.num_nodes, edge_weight, self.sharding)
         graph.edge_mask, graph.is_fixed, graph._shared = mask, fixed, self._shared
         return graph
 
@@ -49,23 +58,25 @@ class PreparedGraph:
         return remember(self._shared, key, build)
 
     def adjacency(self, *, symmetric: bool, self_loops: bool) -> Adjacency:
-        return self.shared(
-            (symmetric, self_loops),
-            lambda: Adjacency(self.edge_index, self.num_nodes, symmetric=symmetric, self_loops=self_loops),
-        )
+        def build() -> Adjacency:
+            adjacency = Adjacency(self.edge_index, self.num_nodes, symmetric=symmetric, self_loops=self_loops)
+            adjacency.layout.sharding = self.sharding
+            return adjacency
+
+        return self.shared((symmetric, self_loops), build)
 
     def normalized(
-        self, dtype: torch.dtype, *, symmetric: bool = True, self_loops: bool = True
+        self, dtype: torch.dtype, *, symmetric: bool = True, self_loops: bool = True, exponent: float = 0.5
     ) -> SparseMatrix:
         """The normalised adjacency ``S``. With the defaults it is the framelets' ``I − L``."""
         adjacency = self.adjacency(symmetric=symmetric, self_loops=self_loops)
         return self.operator(
-            ("normalized", dtype, symmetric, self_loops),
-            lambda: adjacency.normalized(self.edge_weight, self.edge_mask, dtype),
+            ("normalized", dtype, symmetric, self_loops, exponent),
+            lambda: adjacency.normalized(self.edge_weight, self.edge_mask, dtype, exponent),
         )
 
     def degree_roots(self, x: Tensor, *, self_loops: bool = True) -> Tensor:
-        """The roots of the undirected degrees, shaped to multiply a working signal like ``x``."""
+        """The roots of all undirected degrees, shaped to multiply a working signal like ``x``."""
         adjacency = self.adjacency(symmetric=True, self_loops=self_loops)
         roots = self.operator(
             ("roots", x.dtype, self_loops),
@@ -83,10 +94,22 @@ class PreparedGraph:
             weight = (
                 None if self.edge_weight is None else self.edge_weight.to(device, non_blocking=non_blocking)
             )
-        return PreparedGraph(edge_index, self.num_nodes, weight)
+        return PreparedGraph(edge_index, self.num_nodes, weight, self.sharding)
+
+    def total(self, x: Tensor) -> Tensor:
+        """``x`` summed over the processes that share this graph."""
+        return x if self.sharding is None else self.sharding.total(x)
+
+    def greatest(self, x: Tensor) -> Tensor:
+        """Each entry's maximum over those processes."""
+        return x if self.sharding is None else self.sharding.from_each(x).amax(0)
+
+    def check_whole(self, what: str, remedy: str) -> None:
+        if self.sharding is not None:
+            raise ValueError(f"{what} cannot work on a sharded graph; {remedy}")
 
     def __reduce__(self) -> tuple:
-        return PreparedGraph, (self.edge_index, self.num_nodes, self.edge_weight)
+        return PreparedGraph, (self.edge_index, self.num_nodes, self.edge_weight, self.sharding)
 
     def __repr__(self) -> str:
         return f"PreparedGraph(num_nodes={self.num_nodes}, num_edges={self.edge_index.size(1)})"

@@ -45,6 +45,13 @@ def power_of_two_near(largest: Tensor) -> Tensor:
     return exponents.clamp(max=math.frexp(torch.finfo(largest.dtype).max)[1] - 1).exp2()
 
 
+def unit_rows(x: Tensor) -> Tensor:
+    """A real ``x`` with rows of length 1, at any scale. A row of zeros stays."""
+    x = x / power_of_two_near(x.detach().abs().amax(-1, keepdim=True))
+    squares = x.square().sum(-1, keepdim=True)
+    return x * torch.where(squares > 0, squares, 1.0).rsqrt()
+
+
 def as_complex(parts: Tensor) -> Tensor:
     """The complex numbers whose two parts are on the last axis."""
     # Dynamo fails to rebuild a complex view that crosses a graph break.

@@ -1,6 +1,7 @@
 """Whole networks for node-level tasks."""
 
+from fmpgnn.models.deep import DeepFLode, DeepFMP
 from fmpgnn.models.flode import FLode
 from fmpgnn.models.fmp import FMPmlp, FMPode
 
-__all__ = ["FLode", "FMPmlp", "FMPode"]
+__all__ = ["DeepFLode", "DeepFMP", "FLode", "FMPmlp", "FMPode"]

@@ -4,6 +4,8 @@ from typing import Any
 
 from fmpgnn.graph.options import check_assignment
 from fmpgnn.migrations import Migrating
+from fmpgnn.models.dropout import Dropout
+from fmpgnn.models.encoder import Encoder
 
 _LIVE_OPTIONS = ("dropout", "decoder_dropout")
 
@@ -12,6 +14,15 @@ class Model(Migrating):
     """A network that passes further options on to layers of ``_layer_kind``."""
 
     _layer_kind: type
+    encoder: Encoder
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drop = Dropout()
+
+    @property
+    def in_channels(self) -> int:
+        return self.encoder.linear.in_channels
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._built_by is not None:

@@ -17,3 +17,10 @@ def dropout(x: Tensor, p: float, training: bool) -> Tensor:
     bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device="cpu").random_(-(2**63), None)
     draws = bits.view(torch.int16)[: x.numel()].view(x.shape).float()
     return x * draws.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped)).to(x.dtype)
+
+
+class Dropout(torch.nn.Module):
+    """:func:`dropout` as a module, so that a model that ``to_hetero`` has traced still follows ``eval()``."""
+
+    def forward(self, x: Tensor, p: float) -> Tensor:
+        return dropout(x, p, self.training)

@@ -23,26 +23,42 @@ class _LazyLinear(Linear):
 
 
 class Encoder(torch.nn.Module):
-    """Dropout, then a linear map. On a sparse ``[N, F]`` input, both touch only the stored entries."""
+    """Dropout of entries and of whole nodes, then a linear map. A sparse ``[N, F]`` input stays sparse."""
 
-    def __init__(self, in_channels: int, out_channels: int, dropout: float, bias: bool = True) -> None:
+    node_dropout = 0.0
+    # Above 1, a training pass draws its dropout this many times, and stacks the results on a new first axis.
+    samples = 1
+
+    def __init__(
+        self, in_channels: int, out_channels: int, dropout: float, node_dropout: float, bias: bool = True
+    ) -> None:
         super().__init__()
         check_number("input_dropout", dropout, 0, 1)
-        self.linear, self.dropout = _LazyLinear(in_channels, out_channels, bias=bias), dropout
+        check_number("node_dropout", node_dropout, 0, 1)
+        self.linear = _LazyLinear(in_channels, out_channels, bias=bias)
+        self.dropout, self.node_dropout = dropout, node_dropout
 
     def reset_parameters(self) -> None:
         self.linear.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
         check_features(x)
-        lacks_width = self.linear.in_channels == -1
-        if not lacks_width:
+        if self.linear.in_channels != -1:
             check_width(x, self.linear.in_channels)
             check_device("x", x, "the model", self.linear.weight)
-        if x.layout == torch.strided:
-            return self.linear(dropout(x, self.dropout, self.training))
-        if lacks_width or not is_sparse_matrix(x):
-            return self.forward(x.to_dense())
+        out = self._mapped(x)
+        if self.training and self.samples > 1:
+            others = [self._mapped(x) if self.dropout else out for _ in range(self.samples - 1)]
+            out = torch.stack([out, *others])
+        if not (self.training and self.node_dropout):
+            return out
+        # Dropping a row of the input leaves the bias in its place.
+        kept, bias = dropout(torch.ones_like(out[..., :1]), self.node_dropout, True), self.linear.bias
+        return out * kept if bias is None else torch.addcmul(out * kept, 1 - kept, bias.to(out.dtype))
+
+    def _mapped(self, x: Tensor) -> Tensor:
         drop = partial(dropout, p=self.dropout, training=self.training)
+        if x.layout == torch.strided or self.linear.in_channels == -1 or not is_sparse_matrix(x):
+            return self.linear(drop(x if x.layout == torch.strided else x.to_dense()))
         out = sparse_product(x, self.linear.weight.T, on_values=drop)
         return (out if self.linear.bias is None else out + self.linear.bias).to(x.dtype)

@@ -12,7 +12,6 @@ from fmpgnn.graph.signals import as_complex, widened
 from fmpgnn.graph.validation import check_count, check_number, check_option
 from fmpgnn.limits import MAX_STEPS
 from fmpgnn.models.base import Model
-from fmpgnn.models.dropout import dropout
 from fmpgnn.models.encoder import Encoder
 from fmpgnn.nn.flode_conv import FLodeConv
 
@@ -53,6 +52,7 @@ class FLode(Model):
             paper's modulus, which cannot fit negative targets.
         input_dropout: Dropout on the input.
         decoder_dropout: Dropout before each later linear layer.
+        node_dropout: The share of nodes whose whole input is dropped.
         **kwargs: Options of :class:`FLodeConv`, such as ``steps``, ``solver``, ``flow`` and
             ``bidirectional``, which gives the two edge directions separate weights.
 
@@ -80,6 +80,7 @@ class FLode(Model):
         readout: str = "real",
         input_dropout: float = 0.5,
         decoder_dropout: float = 0.5,
+        node_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -94,7 +95,7 @@ class FLode(Model):
         linear = _ComplexLinear if self.conv.is_complex else torch.nn.Linear
         # On a real input, a complex linear map is a real one of twice the width.
         real_channels = hidden_channels * (2 if self.conv.is_complex else 1)
-        self.encoder = Encoder(in_channels, real_channels, input_dropout)
+        self.encoder = Encoder(in_channels, real_channels, input_dropout, node_dropout)
         self.encoder_tail = torch.nn.ModuleList(
             linear(hidden_channels, hidden_channels) for _ in range(encoder_layers - 1)
         )
@@ -106,10 +107,6 @@ class FLode(Model):
         else:
             # The real part of a complex linear map is a real map of both parts.
             self.decoder.append(torch.nn.Linear(real_channels, out_channels))
-
-    @property
-    def in_channels(self) -> int:
-        return self.encoder.linear.in_channels
 
     def reset_parameters(self) -> None:
         """Start all learnable parameters afresh."""
@@ -130,8 +127,9 @@ class FLode(Model):
         return _as_complex(x).abs().to(x.dtype) if self.conv.is_complex and self.readout == "abs" else x
 
     def _drop(self, x: Tensor) -> Tensor:
-        return dropout(x, self.decoder_dropout, self.training)
+        return self.drop(x, self.decoder_dropout)
 
 
+@torch.fx.wrap
 def _as_complex(x: Tensor) -> Tensor:
     return as_complex(widened(x).unflatten(-1, (-1, 2)))

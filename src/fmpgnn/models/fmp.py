@@ -10,11 +10,10 @@ from fmpgnn.graph.inputs import GraphLike
 from fmpgnn.graph.validation import check_count, check_number, check_option
 from fmpgnn.limits import MAX_STEPS
 from fmpgnn.models.base import Model
-from fmpgnn.models.dropout import dropout
 from fmpgnn.models.encoder import Encoder
+from fmpgnn.models.linear import Linear as _Linear  # Pickles look for it here.
 from fmpgnn.nn.fmp_ode_block import FMPODEBlock
 from fmpgnn.nn.framelet_conv import FramletConv
-from fmpgnn.ops import linear
 
 UPDATES = ("diffusion", "mlp")
 # Θ starts this many times larger and the steps as many times shorter. Adam, which moves all numbers at one
@@ -26,29 +25,26 @@ _TIME = 4.0
 _MLP_WEIGHT = 0.04
 
 
-class _Linear(torch.nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-
 class _Network(Model):
     """Encoder, graph layers, and a linear decoder after ReLU and dropout."""
 
     def __init__(
-        self, in_channels: int, hidden_channels: int, out_channels: int, input_dropout: float, dropout: float
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        input_dropout: float,
+        dropout: float,
+        node_dropout: float,
     ) -> None:
         super().__init__()
         check_count("hidden_channels", hidden_channels)
         check_count("out_channels", out_channels)
         check_number("dropout", dropout, 0, 1)
         self.out_channels, self.dropout = out_channels, dropout
-        self.encoder = Encoder(in_channels, hidden_channels, input_dropout)
+        self.encoder = Encoder(in_channels, hidden_channels, input_dropout, node_dropout)
         self.layers = torch.nn.ModuleList()
         self.decoder = torch.nn.Linear(hidden_channels, out_channels)
-
-    @property
-    def in_channels(self) -> int:
-        return self.encoder.linear.in_channels
 
     def reset_parameters(self) -> None:
         """Start all learnable parameters afresh."""
@@ -64,7 +60,7 @@ class _Network(Model):
         for number, layer in enumerate(self.layers, 1):
             x = layer(x, edge_index, edge_weight).relu()
             if number == len(self.layers) or self._drops_between_layers():
-                x = dropout(x, self.dropout, self.training)
+                x = self.drop(x, self.dropout)
         return self.decoder(x)
 
 
@@ -116,6 +112,7 @@ class FMPmlp(_Network):
             each step last ``min(1, 4 / num_layers)``, so that any depth is safe. ``"mlp"`` is the paper's: a
             plain two-layer MLP on full mixing, with dropout after every layer.
         input_dropout, dropout: Dropout on the input, and after the graph layers.
+        node_dropout: The share of nodes whose whole input is dropped.
         **kwargs: Options of :class:`FramletConv`.
 
     Shapes:
@@ -140,9 +137,10 @@ class FMPmlp(_Network):
         update: str = "diffusion",
         input_dropout: float = 0.5,
         dropout: float = 0.5,
+        node_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(in_channels, hidden_channels, out_channels, input_dropout, dropout)
+        super().__init__(in_channels, hidden_channels, out_channels, input_dropout, dropout, node_dropout)
         check_count("num_layers", num_layers, maximum=MAX_STEPS)
         check_option("update", update, UPDATES)
         self.update, is_papers = update, update == "mlp"
@@ -185,6 +183,7 @@ class FMPode(_Network):
         out_channels: Number of logits.
         num_layers: Number of ODE blocks, each followed by ReLU and dropout.
         input_dropout, dropout: Dropout on the input, and after each block.
+        node_dropout: The share of nodes whose whole input is dropped.
         **kwargs: Options of :class:`FMPODEBlock`, such as ``time`` and ``init``.
 
     Shapes:
@@ -208,8 +207,9 @@ class FMPode(_Network):
         num_layers: int = 1,
         input_dropout: float = 0.5,
         dropout: float = 0.5,
+        node_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(in_channels, hidden_channels, out_channels, input_dropout, dropout)
+        super().__init__(in_channels, hidden_channels, out_channels, input_dropout, dropout, node_dropout)
         check_count("num_layers", num_layers, maximum=MAX_STEPS)
         self.layers.extend(FMPODEBlock(hidden_channels, **kwargs) for _ in range(num_layers))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
-from fmpgnn.graph.inputs import GraphLike, graph_of
+from fmpgnn.graph.inputs import COMPARES_WITH_THE_CACHE, GraphLike, graph_of
 from fmpgnn.graph.options import check_assignment
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.validation import (
@@ -22,7 +22,7 @@ from fmpgnn.graph.validation import (
 )
 from fmpgnn.migrations import Migrating
 from fmpgnn.nn import mixing as mixings
-from fmpgnn.ops.modes import building, without_autocast
+from fmpgnn.ops.modes import building, is_exporting, without_autocast
 
 Filter = Callable[[Tensor], Tensor]
 
@@ -30,8 +30,8 @@ Filter = Callable[[Tensor], Tensor]
 class SpectralLayer(Migrating, MessagePassing):
     """A layer whose one ``propagate`` call applies a whole multi-hop filter.
 
-    Subclasses name their parameters' shapes in :meth:`_shapes`, call :meth:`_create_parameters`, and
-    initialise them in :meth:`_reset_mixing`.
+    Subclasses name their parameters' shapes in :meth:`_shapes`, call :meth:`_create_parameters`, initialise
+    them in :meth:`_reset_mixing`, and compute in :meth:`_forward`.
     """
 
     accepts_complex = False
@@ -120,6 +120,21 @@ class SpectralLayer(Migrating, MessagePassing):
         """Start all learnable parameters afresh."""
         if self.in_channels != -1:
             self._reset_mixing()
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        if torch.compiler.is_dynamo_compiling() and not (
+            isinstance(edge_index, PreparedGraph) or is_exporting()
+        ):
+            return self._uncompiled(x, edge_index, edge_weight)
+        return self._forward(*self._inputs(x, edge_index, edge_weight))
+
+    @torch.compiler.disable(reason=COMPARES_WITH_THE_CACHE)
+    def _uncompiled(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None) -> Tensor:
+        # The cache breaks the graph anyway, and the pieces around it would compile to slower code.
+        return self._forward(*self._inputs(x, edge_index, edge_weight))
+
+    def _forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        raise NotImplementedError
 
     def _inputs(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None

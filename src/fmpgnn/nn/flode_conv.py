@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fmpgnn.fractional import euler, powers
-from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.fractional import euler, powers, scaling
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import as_complex, from_working, to_working, working_dtype
 from fmpgnn.graph.validation import check_count, check_number, check_option
 from fmpgnn.limits import ALPHA_RANGE, MAX_STEPS
 from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.base import SpectralLayer
+from fmpgnn.ops import SparseMatrix
 from fmpgnn.spectral.chebyshev import MAX_ORDER
 
 EQUATIONS = {"-schroedinger": -1j, "schroedinger": 1j, "-heat": -1.0, "heat": 1.0}
@@ -28,7 +28,7 @@ class FLodeConv(SpectralLayer):
 
     ::
 
-        x ← x + c · h · S^α x W        S = D_in^-½ A D_out^-½ = U Σ Vᵀ,    S^α = U (Σ + shift)^α Vᵀ
+        x ← x + c · h · S^α x W        S = D_in^-e A D_out^-e = U Σ Vᵀ,    S^α = U (Σ + shift)^α Vᵀ
 
     over the non-zero singular values. Edges keep their direction. For the Schrödinger equations ``h`` and
     ``W`` are complex, and ``step_size`` and ``weight`` hold their two parts on a last axis.
@@ -53,6 +53,8 @@ class FLodeConv(SpectralLayer):
         rank: For ``"svd"``, keep each block's top singular values: a count, or a fraction as a float.
         order: For ``"polynomial"``, the degree; 15 by default.
         flow: ``"source_to_target"`` gathers over incoming edges, ``"target_to_source"`` over outgoing ones.
+        degree_exponent: ``e``, in [0, 1]. Below ½, nodes of high degree count for more and a step enlarges
+            the features, so normalise them afterwards.
         add_self_loops: Give a loop of weight 1 to nodes that lack one.
         learn_alpha, learn_step_size, learn_shift: Which of the three numbers are learned. By default ``h``
             is, unless it is ``2 / steps``: an optimiser's updates would swamp so small a number.
@@ -97,6 +99,7 @@ class FLodeConv(SpectralLayer):
         rank: float | None = None,
         order: int | None = None,
         flow: str = "source_to_target",
+        degree_exponent: float = 0.5,
         add_self_loops: bool = False,
         learn_alpha: bool = True,
         learn_step_size: bool | None = None,
@@ -124,6 +127,8 @@ class FLodeConv(SpectralLayer):
         check_number(f"alpha for solver={solver!r}", alpha, *ALPHA_RANGE[solver])
         check_number("step_size", step_size)
         check_number("shift", shift)
+        check_number("degree_exponent", degree_exponent, 0, 1)
+        self.degree_exponent = degree_exponent
 
         self.steps, self.equation, self.mixing, self.solver, self.readout = (
             steps,
@@ -193,8 +198,11 @@ class FLodeConv(SpectralLayer):
 
     @property
     def num_hops(self) -> float:
-        """Edges further away, in either direction, do not change a node's output. Infinite for the SVD."""
-        return math.inf if self.order is None else self.steps * self.order + 1
+        """Edges further away, in either direction, do not change a node's output.
+
+        Infinite for the SVD, and if ``degree_exponent`` is not ½, as the fit then follows the component.
+        """
+        return math.inf if self.order is None or self.degree_exponent != 0.5 else self.steps * self.order + 1
 
     @property
     def gain(self) -> Tensor | None:
@@ -216,8 +224,7 @@ class FLodeConv(SpectralLayer):
         if self.log_gain is not None:
             self.log_gain.zero_()
 
-    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x, graph = self._inputs(x, edge_index, edge_weight)
+    def _forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
         return self._filter(x, graph, lambda features: self._evolve(features, graph))
 
     def _evolve(self, x: Tensor, graph: PreparedGraph) -> Tensor:
@@ -238,11 +245,14 @@ class FLodeConv(SpectralLayer):
         dtype = working_dtype(x)
         alpha = powers.within_range(self.alpha.to(dtype), self.solver)
         if self._odd_transform is not None:
-            matrix = graph.normalized(dtype, symmetric=False, self_loops=self.add_self_loops)
-            scheme = self._scheme(powers.odd_coefficients(self._odd_transform, alpha, self.shift), readout)
+            matrix, row_scales = self._within_unit_norm(graph, alpha)
+            coefficients = powers.odd_coefficients(self._odd_transform, alpha, self.shift)
+            scheme = self._scheme(coefficients, readout, row_scales)
             return euler.step_on_nodes(x, scheme, partial(powers.polynomial_power, matrix))
 
-        factors = powers.factorize(graph, self.add_self_loops, self.rank, dtype, use_disk=self.cached)
+        factors = powers.factorize(
+            graph, self.add_self_loops, self.degree_exponent, self.rank, dtype, use_disk=self.cached
+        )
         basis = factors.eigenbasis() if self.mixing == "diagonal" and not self.normalize else None
         if basis is not None:
             return euler.step_in_eigenbasis(
@@ -254,7 +264,19 @@ class FLodeConv(SpectralLayer):
         coupling = factors.coupling()
         return euler.step_in_singular_basis(x, self._scheme(gains, readout), *bases, coupling)
 
-    def _scheme(self, power: Tensor, readout: str) -> euler.Scheme:
+    def _within_unit_norm(self, graph: PreparedGraph, alpha: Tensor) -> tuple[SparseMatrix, Tensor | None]:
+        """A matrix that a polynomial can serve, and each node's factor from its power to that of ``S``."""
+        if self.degree_exponent == 0.5:
+            return graph.normalized(alpha.dtype, symmetric=False, self_loops=self.add_self_loops), None
+        if isinstance(self.shift, Tensor) or self.shift != 0:
+            raise ValueError(
+                f"solver='polynomial' takes a shift or degree_exponent={self.degree_exponent:g}, but not "
+                "both; use solver='svd'"
+            )
+        matrix, log_bounds = scaling.scaled(graph, self.add_self_loops, self.degree_exponent, alpha.dtype)
+        return matrix, (alpha.unsqueeze(-1) * log_bounds[graph.rows]).exp()
+
+    def _scheme(self, power: Tensor, readout: str, row_scales: Tensor | None = None) -> euler.Scheme:
         def number(parts: Tensor) -> Tensor:
             parts = parts.to(power.dtype)
             return as_complex(parts) if self.is_complex else parts
@@ -270,9 +292,16 @@ class FLodeConv(SpectralLayer):
         if self.bidirectional:
             weights[not transposed] = number(self.reverse_weight) * scale
         if self.share_weights:
-            steps = [euler.Step(power, weights)] * self.steps
+            steps = [euler.Step(power, weights, row_scales)] * self.steps
         else:
-            steps = [euler.Step(power[t], {d: w[t] for d, w in weights.items()}) for t in range(self.steps)]
+            steps = [
+                euler.Step(
+                    power[t],
+                    {d: w[t] for d, w in weights.items()},
+                    None if row_scales is None else row_scales[t],
+                )
+                for t in range(self.steps)
+            ]
         return euler.Scheme(steps, self.residual, self.normalize, real_result=readout == "real")
 
     def _describe(self) -> str:

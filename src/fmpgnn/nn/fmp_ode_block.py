@@ -12,11 +12,11 @@ from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_count, check_number, check_option, check_positive
 from fmpgnn.limits import MAX_STEPS
 from fmpgnn.nn.framelet_base import FrameletLayer
-from fmpgnn.ode.closed_form import ClosedForm
+from fmpgnn.ode.closed_form import FIX_THE_ORDER, ClosedForm, apply_series
 from fmpgnn.ode.exponential import propagators
 from fmpgnn.ode.rates import Rates
-from fmpgnn.ode.solvers import ADAPTIVE_METHODS, FIXED_STEPS, Solver
-from fmpgnn.ops.modes import can_read, largest
+from fmpgnn.ode.solvers import ADAPTIVE_METHODS, FIXED_STEPS, IMPLICIT_METHODS, Solver
+from fmpgnn.ops.modes import can_read, is_exporting, largest, real_weights
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.frame import Frame
 
@@ -131,10 +131,20 @@ class FMPODEBlock(FrameletLayer):
         if isinstance(self.time, Tensor):
             torch.nn.init.constant_(self.time, self._start_time)
 
-    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x, graph = self._inputs(x, edge_index, edge_weight)
+    def _forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        if is_exporting() and self._solver is None and not self._closed_form.is_static:
+            return self._filter(x, graph, lambda features: self._frozen(features, graph))
         time = self._final_time()
         return self._filter(x, graph, lambda features: self._states(features, graph, [time])[0])
+
+    def _frozen(self, x: Tensor, graph: PreparedGraph) -> Tensor:
+        """The final state, by the present parameters' series as a constant."""
+        state = to_working(x)
+        with real_weights(self, FIX_THE_ORDER):
+            steps, series, _ = self._closed_form.series(*self._scaled(self._final_time()), state.dtype)
+            series = series.to(state.dtype)
+        matrix = graph.normalized(state.dtype, self_loops=self.add_self_loops)
+        return from_working(apply_series(matrix, state, state, steps, series), x.dtype)
 
     @property
     @torch.no_grad()
@@ -211,7 +221,7 @@ class FMPODEBlock(FrameletLayer):
             growth += rate
         # Looking waits for the device, so it is kept for solutions that can grow far.
         may_overflow = growth > math.log(torch.finfo(x.dtype).max) / 10
-        if may_overflow and can_read(x) and not _is_finite(states[-1]) and _is_finite(x):
+        if may_overflow and can_read(x) and not _is_finite(states[-1], graph) and _is_finite(x, graph):
             raise RuntimeError(
                 f"the ODE overflowed {x.dtype} by time={largest(torch.as_tensor(sum(durations))):g}; "
                 "shorten time, shrink theta (a lower learning rate helps), or compute in float64"
@@ -223,8 +233,7 @@ class FMPODEBlock(FrameletLayer):
 
 
 def _check_applicable(method: str, **options: object) -> None:
-    # The implicit Adams methods iterate to a tolerance.
-    with_tolerances = (*ADAPTIVE_METHODS, "implicit_adams", "fixed_adams")
+    with_tolerances = (*ADAPTIVE_METHODS, *IMPLICIT_METHODS)
     methods = {"substeps": ("exact",), "step_size": FIXED_STEPS, "adjoint": ADAPTIVE_METHODS | FIXED_STEPS}
     for name, value in options.items():
         suited = methods.get(name, with_tolerances)
@@ -235,7 +244,9 @@ def _check_applicable(method: str, **options: object) -> None:
             )
 
 
-def _is_finite(x: Tensor) -> bool:
+def _is_finite(x: Tensor, graph: PreparedGraph) -> bool:
     # A finite sum settles it in one quick pass. Only a sum that overflows needs the entries.
     x = x.detach()
-    return math.isfinite(largest(x.sum().abs())) or math.isfinite(largest(x.abs()))
+    return math.isfinite(largest(graph.total(x.sum()).abs())) or math.isfinite(
+        largest(graph.greatest(x.abs().amax()))
+    )

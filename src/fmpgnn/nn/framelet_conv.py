@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import inits
-from torch_geometric.nn.resolver import activation_resolver
 
 from fmpgnn.graph.features import is_sparse_matrix, linear_map
-from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, sparse_or_working, working_dtype
 from fmpgnn.nn import gates
+from fmpgnn.nn.activations import activation
 from fmpgnn.nn.framelet_base import FrameletLayer
 from fmpgnn.nn.mixing import FRAMELET_MIXINGS
 from fmpgnn.spectral.banks import FilterBank
@@ -110,7 +110,7 @@ class FramletConv(FrameletLayer):
         self.act: Callable[[Tensor], Tensor] | None = None
         self._create_parameters()
         # Set last, so that a module which the caller has initialised stays as it is.
-        self.act = _activation(act)
+        self.act = activation(act)
 
     @property
     def order(self) -> int:
@@ -171,7 +171,7 @@ class FramletConv(FrameletLayer):
         return torch.tensordot(self.frame.path_basis().to(theta), _gated(theta, self.gates), 1)
 
     def _checked_option(self, name: str, value: Any) -> Any:
-        return _activation(value) if name == "act" else value
+        return activation(value) if name == "act" else value
 
     def _keeps_sparse(self, x: Tensor) -> bool:
         return is_sparse_matrix(x) and self.in_channels > self.out_channels
@@ -181,8 +181,7 @@ class FramletConv(FrameletLayer):
         super().reset_parameters()
         inits.reset(self.act)
 
-    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x, graph = self._inputs(x, edge_index, edge_weight)
+    def _forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
         gate_values = self.gates
 
         def filtered(features: Tensor) -> Tensor:
@@ -218,13 +217,3 @@ def _gated(theta: Tensor, gate_values: Tensor | None) -> Tensor:
     return torch.bmm(gate_values.to(theta.dtype).view(-1, 1, 1), theta.flatten(1).unsqueeze(1)).view(
         theta.shape
     )
-
-
-def _activation(act: str | Callable[[Tensor], Tensor] | None) -> Callable[[Tensor], Tensor] | None:
-    if act is None or callable(act):
-        return act
-    try:
-        return activation_resolver(str(act))
-    except ValueError:
-        names = ", ".join(repr(name.lower()) for name in torch.nn.modules.activation.__all__)
-        raise ValueError(f"unknown act={act!r}; pass a module, None, or one of {names}") from None

@@ -55,6 +55,7 @@ def framelet_pool(
     check_option("reduce", reduce, ("sum", "mean", "energy"))
     check_features(x)
     graph, signal = graph_of(x, edge_index, edge_weight), to_working(x)
+    graph.check_whole("framelet_pool", "sum the rows of Framelets.analyze over the processes")
     frame = (bank, levels, dilation, tol, order)
     # Kept with the graph, where compiled code finds it.
     table = graph.shared(("pool", *frame), lambda: Frame(*frame).fit_bands())

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.nn import inits
 
 from fmpgnn.graph.features import is_sparse_matrix, linear_map
-from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, sparse_or_working, working_dtype
 from fmpgnn.graph.validation import check_count, check_number, check_option
 from fmpgnn.limits import MAX_LEVELS
@@ -123,8 +123,7 @@ class FrameletShrinkConv(SpectralLayer):
     def _shrunk(self, bands: Tensor) -> Tensor:
         return choose(bands).shrink(bands, self.gain.to(bands.dtype), self.mode, self.threshold)
 
-    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x, graph = self._inputs(x, edge_index, edge_weight)
+    def _forward(self, x: Tensor, graph: PreparedGraph) -> Tensor:
 
         def filtered(features: Tensor) -> Tensor:
             dtype = working_dtype(features)
@@ -133,7 +132,7 @@ class FrameletShrinkConv(SpectralLayer):
                 signal = self.framelets.merge(self._shrunk(self.framelets.split(signal, graph)), graph)
             else:
                 # The bands of I − D⁻¹A are those of L between D^½ and its inverse.
-                roots = graph.degree_roots(signal, self_loops=self.add_self_loops)
+                roots = graph.degree_roots(signal, self_loops=self.add_self_loops)[graph.rows]
                 roots = torch.where(roots > 0, roots, 1.0)
                 bands = self._shrunk(self.framelets.split(signal * roots, graph) / roots)
                 signal = self.framelets.merge(bands * roots, graph) / roots

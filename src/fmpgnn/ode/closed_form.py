@@ -31,7 +31,7 @@ _SPARSE_COST = 8
 _CALLS_COST = 2**22
 # Compiled and captured code is made anew for each order, so theirs are multiples of this.
 _ORDER_STEP = 4
-_FIX_THE_ORDER = "the ODE's order follows theta, so set order and substeps"
+FIX_THE_ORDER = "the ODE's order follows theta, so set order and substeps"
 
 
 class Samples(NamedTuple):
@@ -100,12 +100,12 @@ class ClosedForm:
             return self._advance_adaptively(matrix, x, start, theta, beta)
         worst = Rates(0.0, _MAX_SPAN, _MAX_SPAN)
         coefficients = _interpolate(plan.passes, plan.transform, *_over(plan.steps, theta, beta), worst, 0.0)
-        return _apply(matrix, x, start, plan.steps, coefficients), 0.0
+        return apply_series(matrix, x, start, plan.steps, coefficients), 0.0
 
-    @torch.compiler.disable(reason=_FIX_THE_ORDER)
+    @torch.compiler.disable(reason=FIX_THE_ORDER)
     def plan(self, theta: Tensor, beta: Tensor | None, dtype: torch.dtype) -> Plan:
         """A plan that keeps ``tol`` for diagonal parameters, and seldom changes as they train."""
-        refuse_export(_FIX_THE_ORDER)
+        refuse_export(FIX_THE_ORDER)
         steps, coefficients, _ = self.series(theta, beta, dtype)
         order = len(coefficients) - 1
         if self._fixed_samples is None:
@@ -117,11 +117,11 @@ class ClosedForm:
     def _plan_of(self, steps: int, samples: Samples, order: int, theta: Tensor) -> Plan:
         return Plan(steps, samples.passes.like(theta), samples.transform.like(theta)[: order + 1])
 
-    @torch.compiler.disable(reason=_FIX_THE_ORDER)
+    @torch.compiler.disable(reason=FIX_THE_ORDER)
     def _advance_adaptively(
         self, matrix: SparseMatrix, x: Tensor, start: Tensor, theta: Tensor, beta: Tensor | None
     ) -> tuple[Tensor, float]:
-        refuse_export(_FIX_THE_ORDER)
+        refuse_export(FIX_THE_ORDER)
         rates = None
         if theta.dim() == 3 and self.substeps is None and self.frame.order is None:
             rates = self.rates(theta)
@@ -133,12 +133,14 @@ class ClosedForm:
                 inflow = None if beta is None else start * beta.to(x.dtype)
                 return taylor.advance(matrix, table, x, theta.to(x.dtype), inflow), rates.growth
         steps, coefficients, rates = self.series(theta, beta, x.dtype, rates)
-        return _apply(matrix, x, start, steps, coefficients), rates.growth
+        return apply_series(matrix, x, start, steps, coefficients), rates.growth
 
     def _term_cost(self, matrix: SparseMatrix, x: Tensor, theta: Tensor) -> int:
         """The cost of one evaluation of the right-hand side, in dense multiplications."""
-        sparse = _SPARSE_COST * self.least_order * matrix.values.numel() * math.prod(x.shape[1:])
-        return _CALLS_COST + sparse + x.numel() * theta.size(0) * theta.size(1)
+        sparse = _SPARSE_COST * self.least_order * matrix.values.numel()
+        # Not from the rows of x, in which the processes of a sharded graph differ.
+        dense = matrix.layout.shape[0] * theta.size(0) * theta.size(1)
+        return _CALLS_COST + (sparse + dense) * math.prod(x.shape[1:])
 
     def series(
         self, theta: Tensor, beta: Tensor | None, dtype: torch.dtype, rates: Rates | None = None
@@ -228,7 +230,7 @@ def _combine(weights: Tensor, parts: Tensor) -> Tensor:
     return (weights @ parts.flatten(1)).unflatten(1, parts.shape[1:])
 
 
-def _apply(matrix: SparseMatrix, x: Tensor, start: Tensor, steps: int, coefficients: Tensor) -> Tensor:
+def apply_series(matrix: SparseMatrix, x: Tensor, start: Tensor, steps: int, coefficients: Tensor) -> Tensor:
     inflow = None
     if coefficients.size(1) == 2 and steps == 1 and x is start:
         coefficients = coefficients.sum(1, keepdim=True)

@@ -6,6 +6,16 @@ import torch
 from torch import Tensor
 
 from fmpgnn.ode.rates import Rates
+from fmpgnn.ops import Table
+
+_INVERSE_FACTORIALS = [
+    Table(
+        torch.tensor(
+            [1 / math.factorial(k + shift) for k in range(16)], dtype=torch.float64, device="cpu"
+        ).view(4, 4)
+    )
+    for shift in (0, 1)
+]
 
 
 def propagators(generators: Tensor, beta: Tensor | None, rates: Rates, tol: float) -> Tensor:
@@ -67,9 +77,7 @@ def _taylor(m: Tensor, shift: int) -> Tensor:
     """``Σ_k mᵏ / (k + shift)!`` to degree 15 in six products (Paterson and Stockmeyer)."""
     square = m @ m
     powers = torch.stack([_identity(m).expand_as(m), m, square, square @ m])
-    first = 1 + shift
-    weights = torch.arange(first, first + 16, dtype=m.dtype, device=m.device).lgamma().neg().exp()
-    *blocks, total = torch.tensordot(weights.view(4, 4), powers, 1).unbind(0)
+    *blocks, total = torch.tensordot(_INVERSE_FACTORIALS[shift].like(m), powers, 1).unbind(0)
     fourth = square @ square
     for block in reversed(blocks):
         total = torch.baddbmm(block, total, fourth)

@@ -12,6 +12,7 @@ from fmpgnn.ode.closed_form import ClosedForm
 from fmpgnn.ode.rates import check_steps
 from fmpgnn.ops import SparseMatrix, Table
 from fmpgnn.ops.modes import largest, refuse_export
+from fmpgnn.ops.sharding import Sharding
 from fmpgnn.spectral.filters import filter_and_mix
 
 # Each adaptive method's first step, as a share of its longest.
@@ -33,6 +34,8 @@ FIXED_STEPS = {
     "implicit_adams": 0.1,
     "fixed_adams": 0.1,
 }
+# These iterate to a tolerance within each step.
+IMPLICIT_METHODS = ("implicit_adams", "fixed_adams")
 # The adjoint recovers the state backwards, which amplifies errors by exp(‖M‖·t). A stored state resets them.
 _CHECKPOINT_SPAN = 2.0
 
@@ -90,6 +93,8 @@ class Solver:
         settings: dict[str, Any] = {"rtol": self.rtol, "atol": self.atol, "options": options}
         if self.adjoint:
             settings["adjoint_params"] = parameters
+        if matrix.layout.sharding is not None:
+            settings |= self._in_step(matrix.layout.sharding, options)
         integrate = torchdiffeq.odeint_adjoint if self.adjoint else torchdiffeq.odeint
         try:
             states = integrate(derivative, x, times, method=self.method, **settings)
@@ -100,6 +105,23 @@ class Solver:
             ) from None
         # A copy, since the adjoint needs the states and the caller may edit the result in place.
         return states[-1].clone()
+
+    def _in_step(self, sharding: Sharding, options: dict[str, Any]) -> dict[str, Any]:
+        """Settings under which all processes of a sharded graph take the same steps."""
+        if self.method in IMPLICIT_METHODS:
+            raise ValueError(
+                f"method={self.method!r} cannot work on a sharded graph, as each process would stop "
+                "iterating by itself; use 'exact', or an explicit method"
+            )
+
+        def norm(error: Tensor) -> Tensor:
+            return (sharding.total(error.square().sum()) / (sharding.num_nodes * error[0].numel())).sqrt()
+
+        def adjoint_norm(errors: tuple[Tensor, ...]) -> Tensor:
+            return sharding.from_each(torch.stack([error.square().mean() for error in errors])).amax().sqrt()
+
+        backwards = {"adjoint_options": options | {"norm": adjoint_norm}} if self.adjoint else {}
+        return {"options": options | {"norm": norm}} | backwards
 
     def fit(self, size: float) -> Table:
         """The filters to integrate. Their error builds up in proportion to the ``size`` of the parameters."""

@@ -5,7 +5,7 @@ With Chebyshev's ``T_k``, signals ``[N, ..., F]``, bands ``[R, N, ..., F]`` and 
     expand(S, x, c)[r] = Σ_k c[k, r] · T_k(S) x        reduce(S, u, c) = Σ_k T_k(S) Σ_r c[k, r] · u[r]
 
 Each is the other's backward pass, which therefore stores no basis. ``S`` must be symmetric unless the series
-is ``odd``; then ``T_k`` acts on its singular values.
+is ``odd``; then ``T_k`` acts on its singular values. On a sharded graph, both take and give a process's rows.
 """
 
 from typing import Any, Protocol
@@ -31,11 +31,11 @@ class LinearMap(Protocol):
 
 
 def expand(matrix: SparseMatrix, x: Tensor, coefficients: Tensor | Table, *, odd: bool = False) -> Tensor:
-    return _polynomial(matrix, x, Series(coefficients, odd), expands=True)
+    return _on_all_rows(matrix, x, Series(coefficients, odd), expands=True)
 
 
 def reduce(matrix: SparseMatrix, bands: Tensor, coefficients: Tensor | Table, *, odd: bool = False) -> Tensor:
-    return _polynomial(matrix, bands, Series(coefficients, odd), expands=False)
+    return _on_all_rows(matrix, bands, Series(coefficients, odd), expands=False)
 
 
 def product(matrix: LinearMap, x: Tensor) -> Tensor:
@@ -68,6 +68,31 @@ def _needs_function(backend: object, *inputs: object) -> bool:
     if not (isinstance(backend, Recurrence) and torch.is_grad_enabled()):
         return False
     return any(isinstance(value, Tensor) and value.requires_grad for value in inputs)
+
+
+def _on_all_rows(matrix: SparseMatrix, signal: Tensor, series: Series, expands: bool) -> Tensor:
+    sharding, width = matrix.layout.sharding, signal.size(-1)
+    if sharding is None:
+        return _polynomial(matrix, signal, series, expands)
+    if series.has_matrices:
+        return _run(_ORDER_BY_ORDER, matrix, signal, series, expands)
+    if series.values.dim() == 3:
+        series = Series(series.like(signal)[..., sharding.own(width)], series.odd)
+    node_axis = 0 if expands else 1
+    out = _polynomial(matrix, sharding.to_channels(signal, node_axis), series, expands)
+    return sharding.to_rows(out, width, 1 - node_axis)
+
+
+class _OrderByOrder(Plain):
+    """Matrix coefficients mix the channels, so the rows come home between one product and the next."""
+
+    def product(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
+        sharding = matrix.layout.sharding
+        assert sharding is not None
+        return sharding.to_rows(product(matrix, sharding.to_channels(x)), x.size(1))
+
+
+_ORDER_BY_ORDER = _OrderByOrder()
 
 
 def _polynomial(matrix: SparseMatrix, signal: Tensor, series: Series, expands: bool) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.index import index2ptr
 
+from fmpgnn.ops.sharding import Sharding
 from fmpgnn.ops.sorting import compact, sort_with_order
 
 # A running float32 sum of n like terms is off by about n · 1e-8, so longer rows are summed in chunks.
@@ -98,6 +99,9 @@ def _pointers(lengths: Tensor, like: Tensor) -> Tensor:
 
 class Layout:
     """The positions of a matrix's entries. A ``symmetric`` layout only ever holds symmetric values."""
+
+    # Set where the signals that its polynomials act on are spread over processes.
+    sharding: Sharding | None = None
 
     def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int], *, symmetric: bool = False) -> None:
         """``row`` and ``col`` list distinct entries, sorted by row and then by column."""

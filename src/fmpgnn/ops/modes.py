@@ -1,5 +1,6 @@
 """What autocast, ``torch.compile``, ``torch.func`` and inference mode allow."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
+from torch.nn.utils.stateless import _reparametrize_module
+from torch.utils._python_dispatch import _disable_current_modes
 
 T = TypeVar("T")
 
@@ -27,9 +31,41 @@ def is_exporting() -> bool:
 
 def refuse_export(remedy: str) -> None:
     """Stop ``torch.jit.trace`` and ``torch.export`` where they would make a constant of what is not one."""
-    has_fakes = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-    if has_fakes or torch.jit.is_tracing() or is_exporting():
+    fake = torch._C._TorchDispatchModeKey.FAKE
+    if is_exporting() or torch.jit.is_tracing() or torch._C._get_dispatch_mode(fake) is not None:
         raise RuntimeError(f"fmpgnn cannot be traced or exported like this: {remedy}")
+
+
+@contextmanager
+def outside_export() -> Iterator[None]:
+    """Compute on real tensors while ``torch.export`` traces. The results become its constants."""
+    if torch.compiler.is_dynamo_compiling():
+        refuse_export("it computes constants in Python, so export with strict=False")
+    flags = (torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag)
+    torch.compiler._is_compiling_flag = torch.compiler._is_exporting_flag = False
+    try:
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+            yield
+    finally:
+        torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
+
+
+@contextmanager
+def real_weights(module: torch.nn.Module, remedy: str) -> Iterator[None]:
+    """:func:`outside_export`, with the module's true parameters back in the place of torch's fakes."""
+    with outside_export():
+        fakes: dict[str, Any] = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
+        reals = {name: _origin(fake, remedy) for name, fake in fakes.items() if isinstance(fake, FakeTensor)}
+        with _reparametrize_module(module, reals):
+            yield
+
+
+def _origin(fake: FakeTensor, remedy: str) -> Tensor:
+    converter = fake.fake_mode.fake_tensor_converter.meta_converter
+    for real, key in converter.describer.lookup_tensor.items():
+        if converter.tensor_memo.get(key) is fake and not isinstance(real, FakeTensor):
+            return real
+    raise RuntimeError(f"fmpgnn cannot be traced or exported like this: {remedy}")
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fmpgnn.ops.matrix import Csr, SparseMatrix
+from fmpgnn.ops.modes import is_exporting
 from fmpgnn.ops.series import Series
 
 SHRINKS = {"soft": F.softshrink, "hard": F.hardshrink}
@@ -19,7 +20,7 @@ class Plain:
         """``matrix @ x`` for a two-dimensional ``x``."""
         short, chunks, owners = matrix.rows
         out = _row_sums(short, x)
-        return out if chunks is None else out.index_add(0, owners, _row_sums(chunks, x))
+        return out if chunks is None else add_rows(out, owners, _row_sums(chunks, x))
 
     def dense_product(self, padded: Tensor, shape: tuple[int, int], x: Tensor) -> Tensor:
         """``matrix @ x`` for a large matrix of that ``shape``, which zeros pad."""
@@ -84,7 +85,19 @@ def side_by_side(times: Callable[[Tensor], Tensor], weights: Tensor) -> Tensor:
 def _row_sums(csr: Csr, x: Tensor) -> Tensor:
     assert csr.row is not None
     terms = x.index_select(0, csr.col) * csr.values.unsqueeze(1)
-    return terms.new_zeros(csr.num_rows, x.size(1)).index_add(0, csr.row.long(), terms)
+    return sum_into(csr.num_rows, csr.row, terms)
+
+
+def add_rows(total: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """``total.index_add(0, index, rows)``."""
+    if not is_exporting():
+        return total.index_add(0, index.long(), rows)
+    # index_add becomes ONNX's ScatterND, whose threads in onnxruntime race on a repeated index.
+    return total.scatter_add(0, index.long().view(-1, *[1] * (rows.dim() - 1)).expand_as(rows), rows)
+
+
+def sum_into(size: int, index: Tensor, rows: Tensor) -> Tensor:
+    return add_rows(rows.new_zeros(size, *rows.shape[1:]), index, rows)
 
 
 def _weighted_sum(signals: list[Tensor], weights: Tensor) -> Tensor:

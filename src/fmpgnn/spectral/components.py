@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fmpgnn.ops import SparseMatrix
+from fmpgnn.ops import Layout, SparseMatrix
 from fmpgnn.ops.eigen import eigh
 
 
@@ -20,12 +20,19 @@ class Components(NamedTuple):
     vectors: Tensor  # [count, size, size]
 
 
-def eigenpairs(matrix: SparseMatrix, dtype: torch.dtype) -> list[Components]:
+def component_labels(layout: Layout) -> Tensor:
+    """The number of each node's weakly connected component."""
     from scipy.sparse import coo_array, csgraph  # Here, since it is slow to load.
 
-    row, col = matrix.layout.row.long(), matrix.layout.col.long()
-    links = coo_array((torch.ones(len(row), device="cpu"), (row.cpu(), col.cpu())), shape=matrix.layout.shape)
-    labels = torch.from_numpy(csgraph.connected_components(links, directed=False)[1]).to(row.device).long()
+    ends = (layout.row.cpu(), layout.col.cpu())
+    links = coo_array((torch.ones(len(layout.row), device="cpu"), ends), shape=layout.shape)
+    return (
+        torch.from_numpy(csgraph.connected_components(links, directed=False)[1]).to(layout.row.device).long()
+    )
+
+
+def eigenpairs(matrix: SparseMatrix, dtype: torch.dtype) -> list[Components]:
+    row, col, labels = matrix.layout.row.long(), matrix.layout.col.long(), component_labels(matrix.layout)
     sizes, by_label = labels.bincount()[labels], labels.argsort(stable=True)
     places, groups = torch.empty_like(labels), []
     for size in sizes.unique().tolist() or [1]:

@@ -13,6 +13,7 @@ from fmpgnn.graph.signals import power_of_two_near, to_working
 from fmpgnn.graph.validation import check_features, check_option
 from fmpgnn.ops import SparseMatrix, product
 from fmpgnn.ops.modes import is_recorded, is_traced, without_autocast
+from fmpgnn.ops.plain import sum_into
 
 # One longer dot product would lose digits.
 _CHUNK = 2**18
@@ -53,7 +54,8 @@ def dirichlet_energy(
         batch: Each node's graph, ``[N]``, for one value a graph.
 
     Returns:
-        ``[...]``, or ``[..., G]`` with ``batch``; float64 for double input, otherwise float32.
+        ``[...]``, or ``[..., G]`` with ``batch``; float64 for double input, otherwise float32. On a
+        sharded graph, every process gets the whole energy.
 
     Example:
         >>> import torch
@@ -71,13 +73,19 @@ def dirichlet_energy(
     x = to_working(x)
     if x.is_complex():
         x = torch.view_as_real(x.resolve_conj()).flatten(-2)
+    if batch is not None:
+        graph.check_whole("batch", "leave it out")
+    if graph.sharding is not None:
+        # The energy is a sum over the channels.
+        x = graph.sharding.to_channels(x)
     members = Members(x, batch)
     with without_autocast(x):
         if normalize:
-            x = x / power_of_two_near(members.largest(x))
-        energy = (_energy if laplacian == "normalized" else _combinatorial_energy)(x, graph, form, members)
+            x = x / power_of_two_near(graph.greatest(members.largest(x)))
+        measure = _energy if laplacian == "normalized" else _combinatorial_energy
+        energy = graph.total(measure(x, graph, form, members))
         if normalize:
-            squares = _dots(x, x, members)
+            squares = graph.total(_dots(x, x, members))
             energy = energy / torch.where(squares > 0, squares, 1.0)
     if directed:
         energy = energy / 2
@@ -122,7 +130,7 @@ def _sum_over_edges(x: Tensor, graph: PreparedGraph, form: dict[str, bool], memb
     if members.batch is None:
         return _total([_dots(part, part, members) for part in incidence.differences(x)])
     squares = torch.cat([part.square().sum(-1) for part in incidence.differences(x)])
-    return members.sum(squares.new_zeros(x.shape[:-1]).index_add(0, incidence.owners, squares))
+    return members.sum(sum_into(x.size(0), incidence.owners, squares))
 
 
 def _dots(x: Tensor, y: Tensor, members: Members) -> Tensor:

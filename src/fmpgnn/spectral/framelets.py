@@ -10,7 +10,7 @@ from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_features
 from fmpgnn.limits import MAX_DENSE_SIDE
 from fmpgnn.ops import SparseMatrix, expand, reduce
-from fmpgnn.ops.modes import without_autocast
+from fmpgnn.ops.modes import refuse_export, without_autocast
 from fmpgnn.spectral.banks import FilterBank
 from fmpgnn.spectral.components import eigenpairs
 from fmpgnn.spectral.frame import Frame
@@ -125,7 +125,9 @@ class Framelets:
 
     def _spectra(self, graph: PreparedGraph, dtype: torch.dtype) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For each size of component: their nodes, the bands' gains, and the eigenvectors of ``L``."""
+        graph.check_whole("exact=True", "use the polynomial transform, exact=False")
         if not graph.is_fixed:
+            refuse_export("eigenvectors are computed from the values of edge_index, so use exact=False")
             raise ValueError(
                 "exact=True has no gradient for edge_weight, as eigenvectors have none at repeated "
                 "eigenvalues; use the polynomial transform, exact=False, with a small tol"

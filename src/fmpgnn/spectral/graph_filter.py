@@ -71,7 +71,7 @@ def graph_filter(
     with without_autocast(x):
         coefficients = _fit(response, bound, signal, tol, order)
         if roots is not None:
-            roots = roots.view(roots.size(0), *[1] * (signal.dim() - 1))
+            roots = roots.view(roots.size(0), *[1] * (signal.dim() - 1))[graph.rows]
             signal = signal * roots
         if coefficients.dim() == 1:
             out = reduce(matrix, signal.unsqueeze(0), coefficients.unsqueeze(1))

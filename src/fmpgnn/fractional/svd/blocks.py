@@ -1,4 +1,4 @@
-"""Singular triplets of single blocks, in float64. The largest singular value of each is 1."""
+"""Singular triplets of single blocks, in float64."""
 
 from typing import NamedTuple
 
@@ -52,7 +52,9 @@ def _kept(magnitudes: Tensor, counts: Tensor) -> Tensor:
     """Which singular values are non-zero and among the top ``counts``, along the last axis."""
     ranked = magnitudes.sort(descending=True).values
     last = ranked.gather(-1, counts.clamp(max=ranked.size(-1)).unsqueeze(-1) - 1)
-    return (magnitudes >= last - _TIE) & (magnitudes > SMALLEST_SINGULAR_VALUE)
+    # Rounding grows with the largest, which is 1 at the usual degree exponent.
+    unit = ranked[..., :1].clamp(min=1)
+    return (magnitudes >= last - _TIE * unit) & (magnitudes > SMALLEST_SINGULAR_VALUE * unit)
 
 
 def _eigh(matrix: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,6 @@ import torch
 from fmpgnn.fractional.spectrum import Spectrum
 from fmpgnn.fractional.svd.decompose import Basis, Piece, decompose
 from fmpgnn.fractional.svd.operators import Block, BlockMatrix, Chain, DenseMatrix, Identity
-from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.ops import Layout, SparseMatrix
 from fmpgnn.ops.contract import LinearMap
 from fmpgnn.ops.modes import remember
@@ -30,12 +29,13 @@ class Factors:
     """``S = left @ diag(values) @ right.T`` for a graph's directed ``S``. Values may carry a sign."""
 
     def __init__(
-        self, graph: PreparedGraph, self_loops: bool, rank: float | None, dtype: torch.dtype, use_disk: bool
+        self, normalized: SparseMatrix, rank: float | None, dtype: torch.dtype, use_disk: bool
     ) -> None:
-        self._dtype, self._device = dtype, graph.edge_index.device
-        normalized = graph.normalized(torch.float64, symmetric=False, self_loops=self_loops)
+        self._dtype, self._device = dtype, normalized.values.device
         arrays = (normalized.values, normalized.layout.col, normalized.layout.by_row.rowptr)
-        matrix = sp.csr_array(tuple(a.cpu().numpy() for a in arrays), shape=(graph.num_nodes,) * 2, copy=True)
+        matrix = sp.csr_array(
+            tuple(a.cpu().numpy() for a in arrays), shape=normalized.layout.shape, copy=True
+        )
         matrix.eliminate_zeros()
         self._left, self._values, self._right = decompose(
             matrix, rank, dtype, self._device, use_disk=use_disk

@@ -1,0 +1,126 @@
+"""Users' own graphs, from tables or from files of arrays."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
+from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
+from torch_geometric.data.storage import GlobalStorage
+
+from fmpgnn.experiments.encoding import Encoding, encoding_of
+from fmpgnn.experiments.extras import require
+from fmpgnn.experiments.objectives import METRICS, task_of
+from fmpgnn.experiments.splits import PARTS
+from fmpgnn.graph.validation import check_option
+
+_NAMES = ("x", "y", "edge_index", "edge_weight", "edge_attr", *(f"{part}_mask" for part in PARTS))
+# The files of Platonov et al. (2023) have other names, and some arrays transposed.
+_OTHER_NAMES = {"node_features": "x", "node_labels": "y"}
+_TRANSPOSED = {"edges": "edge_index"} | {f"{part}_masks": f"{part}_mask" for part in PARTS}
+
+
+def read_tables(
+    nodes: str | os.PathLike,
+    edges: str | os.PathLike,
+    target: str | Sequence[str] | None = None,
+    *,
+    task: str | None = None,
+    ignore: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    encoding: Encoding | None = None,
+) -> Data:
+    r"""A graph from two CSV or Parquet files. Needs the ``tables`` extra.
+
+    Args:
+        nodes: A table with ``id``, the targets, optionally ``split``, and features in all other columns.
+        edges: A table with ``source``, ``target`` and optionally ``weight``.
+        target: The column or columns to learn. An empty cell is a node to predict.
+        task: ``"classification"``, ``"multilabel"`` or ``"regression"``; by default what the targets suggest.
+        ignore: Columns of ``nodes`` to leave out.
+        categories: Columns to take as categories, even if they look like numbers.
+        encoding: A saved model's ``encoding``, in place of the four above, to read a table as it did.
+
+    Returns:
+        A ``Data`` whose ``ids`` lists the nodes' ids, and whose ``encoding.outputs`` names the outputs.
+
+    Example:
+        >>> import tempfile
+        >>> from pathlib import Path
+        >>> from fmpgnn.experiments import read_tables
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     nodes, edges = Path(folder, "nodes.csv"), Path(folder, "edges.csv")
+        ...     _ = nodes.write_text("id,age,role\n007,41,spy\n7,29,cook\nx,35,\n")
+        ...     _ = edges.write_text("source,target\n007,x\n")
+        ...     data = read_tables(nodes, edges, "role")
+        >>> data.ids, data.y, data.encoding.outputs
+        (['007', '7', 'x'], tensor([ 1,  0, -1]), ['cook', 'spy'])
+    """
+    require("pyarrow", "tables")
+    from fmpgnn.experiments.tables import graph
+
+    paths = Path(nodes).expanduser(), Path(edges).expanduser()
+    if encoding is not None:
+        return graph.for_prediction(*paths, encoding)
+    if not target:
+        raise ValueError("name the column to learn with --target")
+    if task is not None:
+        check_option("task", task, METRICS)
+    return graph.for_training(*paths, _listed(target), task, _listed(ignore), _listed(categories))
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def read_graph(path: str | os.PathLike) -> Data:
+    """A ``Data`` or a dict that ``torch.save`` wrote, or an ``.npz``, with PyG's names. No code in it is run.
+
+    Example:
+        >>> import tempfile, torch
+        >>> from fmpgnn.experiments import load_dataset, read_graph
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     torch.save(load_dataset("demo"), f"{folder}/graph.pt")
+        ...     read_graph(f"{folder}/graph.pt").num_nodes
+        1200
+    """
+    path = Path(path).expanduser()
+    with path.open("rb") as file:
+        try:
+            arrays = dict(np.load(file)) if path.suffix.lower() == ".npz" else _tensors_in(file)
+        except Exception as error:  # Damage can show as nearly any error.
+            raise ValueError(
+                f"{path} is damaged, or is neither an .npz of numbers nor one Data of tensors from "
+                f"torch.save ({type(error).__name__})"
+            ) from error
+    content = {}
+    for name, array in arrays.items():
+        own_name = (_OTHER_NAMES | _TRANSPOSED).get(name, name)
+        if own_name in _NAMES and array is not None:
+            try:
+                tensor = torch.as_tensor(array)
+            except (TypeError, ValueError, RuntimeError):
+                raise ValueError(f"{name} in {path} must be an array of numbers") from None
+            content[own_name] = tensor.transpose(0, -1) if name in _TRANSPOSED else tensor
+    for name in ("x", "edge_index"):
+        if name not in content:
+            raise ValueError(f"{path} has no {name}; it has {', '.join(map(str, arrays)) or 'nothing'}")
+    return Data(**content)
+
+
+def _tensors_in(file: Any) -> dict[str, Any]:
+    with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage, EdgeIndex]):
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    return content.to_dict() if isinstance(content, Data) else dict(content.items())
+
+
+def with_task(given: dict[str, Any], data: Data | None) -> dict[str, Any]:
+    """The ``given`` settings, with the task that the data suggests unless they name one."""
+    if data is None or not isinstance(data.y, torch.Tensor):
+        return given
+    encoding = encoding_of(data)
+    return {"task": task_of(data.y.detach().cpu().to_dense()) if encoding is None else encoding.task} | given

@@ -1,0 +1,86 @@
+"""Feature columns as a matrix. How each is encoded is a dict of plain values, which a model file keeps."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from fmpgnn.experiments.tables.numbers import numbers
+from fmpgnn.experiments.tables.sheet import Sheet
+from fmpgnn.limits import MAX_CATEGORIES
+
+Column = dict[str, Any]
+
+# Centring a column with fewer non-zero entries would make sparse features dense.
+_SPARSE_SHARE = 0.15
+# In a table this long, text that seldom repeats names the nodes rather than groups them.
+_ROWS_TO_TELL_NAMES = 50
+
+
+def fitted(sheet: Sheet, name: str, is_category: bool) -> tuple[Column, np.ndarray]:
+    """A column's encoding, and its :func:`values`."""
+    found = None if is_category else numbers(sheet, name, may_be_text=True)
+    if found is None:
+        column: Column = {"name": name, "categories": _categories(sheet, name, is_category)}
+        return column, values(sheet, column)
+    known = found[~np.isnan(found)]
+    column = {"name": name, "mean": 0.0, "shift": 0.0, "scale": 1.0, "flags_empty": len(known) < len(found)}
+    if len(known):
+        column["mean"] = float(known.mean())
+        if np.count_nonzero(known) < _SPARSE_SHARE * len(known) or np.isin(known, (0, 1)).all():
+            column["scale"] = float(np.abs(known).max()) or 1.0
+        else:
+            column |= {"shift": column["mean"], "scale": float(known.std()) if np.ptp(known) else 1.0}
+    return column, _scaled(found, column)
+
+
+def _categories(sheet: Sheet, name: str, is_asked_for: bool) -> list[str]:
+    distinct = pc.unique(sheet.text(name)).drop_null()
+    names_nodes = not is_asked_for and len(sheet) >= _ROWS_TO_TELL_NAMES and 2 * len(distinct) > len(sheet)
+    if len(distinct) > MAX_CATEGORIES or names_nodes:
+        raise ValueError(
+            f"column {name!r} of {sheet.path} holds {len(distinct):,} different texts in {len(sheet):,} "
+            f"rows; categories may number {MAX_CATEGORIES:,}, and half the rows. Pass --ignore {name}"
+        )
+    return sorted(distinct.to_pylist())
+
+
+def values(sheet: Sheet, column: Column) -> np.ndarray:
+    """Scaled numbers with NaN where empty, or the numbers of categories with −1."""
+    name = column["name"]
+    if "categories" not in column:
+        found = numbers(sheet, name)
+        assert found is not None
+        return _scaled(found, column)
+    text = sheet.text(name)
+    codes = pc.index_in(text, pa.array(column["categories"], pa.string()))
+    if unseen := codes.null_count - text.null_count:
+        example = text.filter(codes.is_null()).drop_null()[0].as_py()
+        message = "fmpgnn: %d cells of column %r, such as %r, were not seen in training, and count as empty"
+        logging.getLogger("fmpgnn").warning(message, unseen, name, example)
+    return codes.fill_null(-1).to_numpy()
+
+
+def _scaled(found: np.ndarray, column: Column) -> np.ndarray:
+    return ((found - column["shift"]) / column["scale"]).astype(np.float32)
+
+
+def matrix(columns: list[Column], found: list[np.ndarray]) -> Tensor:
+    """``[N, F]``, from the :func:`values` of each column."""
+    features = [part for pair in zip(columns, found, strict=True) for part in _features(*pair)]
+    return torch.from_numpy(np.array(features, dtype=np.float32)).T.contiguous()
+
+
+def _features(column: Column, found: np.ndarray) -> Iterator[np.ndarray]:
+    if "categories" in column:
+        yield from (found == code for code in range(len(column["categories"])))
+        return
+    is_empty = np.isnan(found)
+    yield np.where(is_empty, (column["mean"] - column["shift"]) / column["scale"], found)
+    if column["flags_empty"]:
+        yield is_empty

@@ -1,0 +1,232 @@
+"""Stacks of graph layers with a norm, an activation and a skip between them."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleList
+from torch_geometric.nn import inits
+
+from fmpgnn.graph.inputs import GraphLike
+from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.validation import check_count, check_number, check_option
+from fmpgnn.limits import MAX_STEPS
+from fmpgnn.models.base import Model
+from fmpgnn.models.encoder import Encoder
+from fmpgnn.models.linear import Linear
+from fmpgnn.models.norms import NORMS
+from fmpgnn.nn.activations import activation
+from fmpgnn.nn.flode_conv import FLodeConv
+from fmpgnn.nn.framelet_conv import FramletConv
+
+JUMPS = ("last", "cat", "max")
+Activation = str | Callable[[Tensor], Tensor] | None
+
+
+class Stack(Model):
+    """Encoder, blocks and decoder.
+
+    Unless the graph layer ``mixes`` channels itself, a linear map follows, which with ``skip`` also reads the
+    block's input.
+    """
+
+    def __init__(
+        self,
+        widths: tuple[int, int, int],
+        make_layer: Callable[[], Module],
+        *,
+        mixes: bool,
+        num_layers: int,
+        norm: str | None,
+        skip: bool,
+        act: Activation,
+        act_first: bool,
+        jk: str | None,
+        input_dropout: float,
+        dropout: float,
+        node_dropout: float,
+    ) -> None:
+        super().__init__()
+        in_channels, width, out_channels = widths
+        check_count("hidden_channels", width)
+        check_count("out_channels", out_channels)
+        check_count("num_layers", num_layers, maximum=MAX_STEPS)
+        check_number("dropout", dropout, 0, 1)
+        check_option("jk", jk or "last", JUMPS)
+        if norm is not None:
+            check_option("norm", norm, NORMS)
+        self.out_channels, self.num_layers, self.dropout = out_channels, num_layers, dropout
+        self.skip, self.act_first, self.jk = skip, act_first, jk
+        self.encoder = Encoder(in_channels, width, input_dropout, node_dropout)
+        self.layers = ModuleList(make_layer() for _ in range(num_layers))
+        self.linears = ModuleList(
+            Linear(width * (1 + skip), width) for _ in range(0 if mixes else num_layers)
+        )
+        self.norms = ModuleList([] if norm is None else [NORMS[norm](width) for _ in range(num_layers)])
+        self.act = copy.deepcopy(activation(act))
+        self.decoder = Linear(width * (num_layers if jk == "cat" else 1), out_channels)
+
+    def reset_parameters(self) -> None:
+        """Start all learnable parameters afresh."""
+        for child in self.children():
+            inits.reset(child)
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        sharding = edge_index.sharding if isinstance(edge_index, PreparedGraph) else None
+        state, states = self.encoder(x), []
+        for index, layer in enumerate(self.layers):
+            x = layer(state, edge_index, edge_weight)
+            if self.linears:
+                x = self.linears[index](torch.cat([x, state], -1) if self.skip else x)
+            if self.act is not None and self.act_first:
+                x = self.act(x)
+            if self.norms:
+                x = self.norms[index](x, sharding)
+            if self.act is not None and not self.act_first:
+                x = self.act(x)
+            x = self.drop(x, self.dropout)
+            state = state + x if self.skip else x
+            if self.jk in ("cat", "max"):
+                states.append(state)
+        if states:
+            state = torch.cat(states, -1) if self.jk == "cat" else torch.stack(states).amax(0)
+        return self.decoder(state)
+
+
+class DeepFMP(Stack):
+    """Dropout → linear → ``num_layers`` blocks → linear, where a block is
+
+    ::
+
+        X ← X + dropout(act(norm(FramletConv(X))))
+
+    Args:
+        in_channels: Input width, or -1 to take it from the first input.
+        hidden_channels: Width of the blocks.
+        out_channels: Number of outputs.
+        num_layers: Number of blocks.
+        norm: ``"batch_norm"``, ``"layer_norm"`` (by node), ``"unit_norm"`` (rows of length 1) or ``None``.
+        skip: If false, drop the ``X +``.
+        act: The name of a ``torch.nn`` activation, a module, or ``None``.
+        act_first: Apply the activation before the norm.
+        jk: Jumping knowledge: the last linear map reads the ``"last"`` block, or the ``"cat"`` or ``"max"``
+            of all.
+        input_dropout, dropout: Dropout on the input, and in each block.
+        node_dropout: The share of nodes whose whole input is dropped.
+        **kwargs: Options of :class:`FramletConv`.
+
+    Shapes:
+        ``x`` is ``[..., N, in_channels]``, dense or sparse. The output is ``[..., N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn.models import DeepFMP
+        >>> model = DeepFMP(16, 32, 3, num_layers=8, norm="batch_norm")
+        >>> model(torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+        torch.Size([4, 3])
+    """
+
+    _layer_kind = FramletConv
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        num_layers: int = 2,
+        norm: str | None = None,
+        skip: bool = True,
+        act: Activation = "relu",
+        act_first: bool = False,
+        jk: str | None = "last",
+        input_dropout: float = 0.5,
+        dropout: float = 0.5,
+        node_dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        options: dict[str, Any] = {"residual": False, "act": None} | kwargs
+        super().__init__(
+            (in_channels, hidden_channels, out_channels),
+            lambda: FramletConv(hidden_channels, **options),
+            mixes=True,
+            num_layers=num_layers,
+            norm=norm,
+            skip=skip,
+            act=act,
+            act_first=act_first,
+            jk=jk,
+            input_dropout=input_dropout,
+            dropout=dropout,
+            node_dropout=node_dropout,
+        )
+
+
+class DeepFLode(Stack):
+    """As :class:`DeepFMP`, with blocks that follow the edges' direction:
+
+    ::
+
+        X ← dropout(act(norm(linear(S^α X W + (Sᵀ)^α X W'))))
+
+    Each block learns its own ``α``, from 1. With ``skip``, the linear map reads ``X`` too, and
+    ``X`` is added to the result.
+
+    Args:
+        in_channels, hidden_channels, out_channels, num_layers, norm, skip, act, act_first, jk: As for
+            :class:`DeepFMP`.
+        input_dropout, dropout, node_dropout: As for :class:`DeepFMP`.
+        **kwargs: Options of :class:`FLodeConv`, such as ``flow``, ``degree_exponent`` and ``bidirectional``.
+            The layers are by default one step of the heat equation in both directions, with no residual,
+            by a polynomial of degree 3.
+
+    Shapes:
+        ``x`` is ``[..., N, in_channels]``, dense or sparse. The output is ``[..., N, out_channels]``.
+
+    Example:
+        >>> import torch
+        >>> from fmpgnn.models import DeepFLode
+        >>> model = DeepFLode(16, 32, 3, num_layers=4, norm="unit_norm", degree_exponent=0.25)
+        >>> model(torch.randn(4, 16), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+        torch.Size([4, 3])
+    """
+
+    _layer_kind = FLodeConv
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        num_layers: int = 2,
+        norm: str | None = None,
+        skip: bool = False,
+        act: Activation = "relu",
+        act_first: bool = False,
+        jk: str | None = "cat",
+        input_dropout: float = 0.5,
+        dropout: float = 0.5,
+        node_dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        options: dict[str, Any] = {"steps": 1, "equation": "heat", "residual": False, "alpha": 1.0}
+        options |= {"solver": "polynomial", "learn_step_size": False, "bidirectional": True} | kwargs
+        if options["solver"] == "polynomial" and options.get("order") is None:
+            options["order"] = 3
+        super().__init__(
+            (in_channels, hidden_channels, out_channels),
+            lambda: FLodeConv(hidden_channels, **options),
+            mixes=False,
+            num_layers=num_layers,
+            norm=norm,
+            skip=skip,
+            act=act,
+            act_first=act_first,
+            jk=jk,
+            input_dropout=input_dropout,
+            dropout=dropout,
+            node_dropout=node_dropout,
+        )

@@ -1,0 +1,46 @@
+"""Normalisations of hidden features, ``[..., N, F]``, that are the same on a sharded graph."""
+
+import torch
+from torch import Tensor
+
+from fmpgnn.graph.signals import unit_rows, widened
+from fmpgnn.ops.sharding import Sharding
+
+
+class BatchNorm(torch.nn.BatchNorm1d):
+    """Over all nodes and leading axes, of all processes."""
+
+    def forward(self, x: Tensor, sharding: Sharding | None = None) -> Tensor:
+        rows = x.flatten(0, -2)
+        if sharding is None or not self.training:
+            return super().forward(rows).view(x.shape)
+        rows, count = widened(rows), len(rows) // x.size(-2) * sharding.num_nodes
+        mean = sharding.statistic(rows.sum(0)) / count
+        centred = rows - mean
+        variance = sharding.statistic(centred.square().sum(0)) / count
+        self._track(mean, variance * count / (count - 1))
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul(self.bias, centred, scale).view(x.shape).to(x.dtype)
+
+    @torch.no_grad()
+    def _track(self, mean: Tensor, variance: Tensor) -> None:
+        running_mean, running_variance, count = self.buffers()
+        running_mean.lerp_(mean.to(running_mean.dtype), self.momentum or 0.0)
+        running_variance.lerp_(variance.to(running_mean.dtype), self.momentum or 0.0)
+        count.add_(1)
+
+
+class LayerNorm(torch.nn.LayerNorm):
+    def forward(self, x: Tensor, sharding: Sharding | None = None) -> Tensor:
+        return super().forward(x)
+
+
+class UnitNorm(torch.nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor, sharding: Sharding | None = None) -> Tensor:
+        return unit_rows(widened(x)).to(x.dtype)
+
+
+NORMS = {"batch_norm": BatchNorm, "layer_norm": LayerNorm, "unit_norm": UnitNorm}

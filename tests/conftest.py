@@ -1,6 +1,5 @@
 import os
 import socket
-import sys
 from pathlib import Path
 
 import pytest
@@ -42,9 +41,3 @@ def data_root():
     if not root or not Path(root, "Cora", "raw").is_dir():
         pytest.skip("set FMPGNN_DATA to a folder of PyG datasets to test on real graphs")
     return root
-
-
-@pytest.fixture
-def loopback(monkeypatch):
-    """Keep gloo's sockets on this machine's loopback interface."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")

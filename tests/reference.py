@@ -22,9 +22,9 @@ def adjacency(edge_index, n, weight=None, *, symmetric=True, self_loops=True):
     return a
 
 
-def normalized(edge_index, n, weight=None, **form):
+def normalized(edge_index, n, weight=None, exponent=0.5, **form):
     a = adjacency(edge_index, n, weight, **form)
-    left, right = (torch.where(d > 0, d.clamp(min=1e-200) ** -0.5, 0) for d in (a.sum(1), a.sum(0)))
+    left, right = (torch.where(d > 0, d.clamp(min=1e-100) ** -exponent, 0) for d in (a.sum(1), a.sum(0)))
     return left[:, None] * a * right
 
 
@@ -213,7 +213,9 @@ def flode_conv(layer, x, edge_index, weight=None):
         return value[..., 0] + 1j * value[..., 1] if is_complex else value
 
     edges = edge_index.flip(0) if layer.flow == "target_to_source" else edge_index
-    s = normalized(edges, len(x), weight, symmetric=False, self_loops=layer.add_self_loops)
+    s = normalized(
+        edges, len(x), weight, layer.degree_exponent, symmetric=False, self_loops=layer.add_self_loops
+    )
     c = {"-schroedinger": -1j, "schroedinger": 1j, "-heat": -1, "heat": 1}[layer.equation]
     state = x.to(torch.complex128)
     for step in range(layer.steps):

@@ -1,10 +1,14 @@
 """Graphs and comparisons that many tests use."""
 
+import sys
+
 import torch
 
 import reference
 
 BANKS = ["haar", "linear", "quadratic", "meyer"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
+TORCHRUN += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
 
 
 def random_graph(device, n=12, edges=40, channels=4, dtype=torch.float32):

@@ -1,7 +1,6 @@
 import gc
 import os
 
-import pytest
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
@@ -36,7 +35,6 @@ def worker(rank, folder):
     dist.destroy_process_group()
 
 
-@pytest.mark.usefixtures("loopback")
 def test_two_processes_give_the_gradients_of_one(tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
     shares = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]

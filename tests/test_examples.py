@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support import TORCHRUN
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -34,6 +36,7 @@ def last_figure(output):
         ("cora.py --runs 1 --epochs 40", 75),
         ("texas.py --runs 1 --epochs 40", 70),
         ("chameleon.py --runs 1 --epochs 25 --solver polynomial", 60),
+        ("link_prediction.py --epochs 20", 80),
         ("node_classification.py --dataset chameleon -b --runs 1 --num_epochs 30", 50),
     ],
 )
@@ -50,12 +53,17 @@ def test_denoising(run, tmp_path):
     assert (tmp_path / "denoising.png").stat().st_size > 0
 
 
-@pytest.mark.usefixtures("loopback")
+def test_edge_features(run):
+    assert run("edge_features.py --epochs 80") > 55
+
+
+def test_signal_over_time(run):
+    assert run("signal_over_time.py --epochs 80") < 0.03
+
+
 def test_distributed():
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    local = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     done = subprocess.run(
-        [*torchrun, *local, EXAMPLES / "distributed.py"], capture_output=True, text=True, timeout=300
+        [*TORCHRUN, EXAMPLES / "distributed.py"], capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
-    assert last_figure(done.stdout) > 60
+    assert last_figure(done.stdout) > 80

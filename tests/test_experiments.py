@@ -12,6 +12,7 @@ from torch_geometric.datasets import webkb
 from fmpgnn.experiments import load_dataset, load_model, loop, train, training, tune
 from fmpgnn.experiments.cli import main
 from fmpgnn.experiments.networks import build_model
+from fmpgnn.experiments.objectives import Objective
 from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings, presets, task_name
 from fmpgnn.experiments.task import make_task
 
@@ -75,7 +76,9 @@ def test_roc_auc_counts_ties_as_half():
     margins, y = torch.randint(5, (200,)).float(), torch.randint(2, (200,))
     pairs = margins[y == 1, None] - margins[y == 0]
     logits = torch.stack([torch.zeros(200), margins], dim=1)
-    assert loop.score(logits, y, "roc_auc") == pytest.approx(50 * float((pairs.sign() + 1).mean()))
+    assert Objective("classification").score(logits, y, "roc_auc") == pytest.approx(
+        50 * float((pairs.sign() + 1).mean())
+    )
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -123,7 +126,7 @@ def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
 def test_fresh_seeds_decide_among_finalists(data, monkeypatch):
     def lucky_fit(task, settings, run, **options):
         # Wide models win on the search's seed, and lose on any other.
-        return loop.Fit(None, None, 0, settings.hidden_channels * (1 if settings.seed == 0 else -1), 0)
+        return loop.Fit(None, None, 0, settings.hidden_channels * (1 if settings.seed == 0 else -1), 0, None)
 
     monkeypatch.setattr("fmpgnn.experiments.tuning.fit", lucky_fit)
     options = {"model": "mlp", "trials": 12, "runs": 1, "progress": False, "start": {"hidden_channels": 8}}
@@ -261,7 +264,7 @@ with warnings.catch_warnings(action="ignore"):
 warnings.simplefilter("error")
 before = set(sys.modules)
 import fmpgnn
-heavy = ("fmpgnn.experiments", "matplotlib", "optuna", "scipy", "torchdiffeq")
+heavy = ("fmpgnn.experiments", "matplotlib", "optuna", "pyarrow", "scipy", "torchdiffeq")
 assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
 x, edges, weight = torch.randn(3, 2), torch.tensor([[0, 1], [1, 2]]), torch.ones(2, requires_grad=True)
 adjoint = fmpgnn.FMPODEBlock(2, method="dopri5", adjoint=True)

@@ -18,7 +18,7 @@ from fmpgnn import (
     framelet_pool,
     graph_filter,
 )
-from fmpgnn.models import FLode, FMPmlp, FMPode
+from fmpgnn.models import DeepFLode, DeepFMP, FLode, FMPmlp, FMPode
 from support import perturbed
 
 # Tight enough that the filters' slopes, which edge-weight gradients see, are right to 1e-4 as well.
@@ -135,6 +135,10 @@ SUBJECTS = {
         "weights",
     ),
     "flode-polynomial": subject(partial(flode, solver="polynomial", order=7), reference.flode_conv),
+    "flode-degrees": subject(partial(flode, degree_exponent=0.25), reference.flode_conv, "weights"),
+    "flode-degrees-polynomial": subject(
+        partial(flode, degree_exponent=0.25, solver="polynomial", order=7), None
+    ),
     "transform": subject(RoundTrip, dense_round_trip, FUNCTION),
     "transform-exact": subject(partial(RoundTrip, exact=True), dense_round_trip, f"{FUNCTION} weights"),
     "filter": filtering("normalized", order=12),
@@ -161,6 +165,10 @@ SUBJECTS = {
     ),
     "FMPmlp": subject(partial(FMPmlp, **model, dropout=0.0), None, "layer"),
     "FMPode": subject(partial(FMPode, **model, dropout=0.0), None, "layer static"),
+    "DeepFMP": subject(partial(DeepFMP, **model, dropout=0.0, norm="layer_norm", act="tanh"), None, "layer"),
+    "DeepFLode": subject(
+        partial(DeepFLode, **model, dropout=0.0, norm="unit_norm", act="tanh"), None, "layer"
+    ),
     "FLode": subject(partial(FLode, **model, decoder_dropout=0.0, bidirectional=True), None, "layer weights"),
 }
 

@@ -1,0 +1,135 @@
+"""Exported programs take any graph, in torch and in onnxruntime."""
+
+import subprocess
+import sys
+
+import onnxruntime
+import pytest
+import torch
+from torch.export import Dim
+
+import fmpgnn
+from fmpgnn import FLodeConv, FMPODEBlock, FramletConv, framelet_pool
+from fmpgnn.models import DeepFMP, FLode, FMPode
+from subjects import SUBJECTS, make
+from support import assert_near, perturbed, random_graph, star
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+REFUSED = {
+    "ode-dopri5": "method='exact'",
+    "ode-adjoint": "method='exact'",
+    "transform-exact": "exact=False",
+    "filter-walk": "set order",
+    "filter-combinatorial": "hold a prepared one",
+    "flode-degrees-polynomial": "hold a prepared one",
+} | dict.fromkeys(("flode-default", "flode", "flode-full", "flode-degrees", "FLode"), "solver='polynomial'")
+NODES, EDGES = Dim("nodes"), Dim("edges")
+
+
+def exported(module, *inputs):
+    shapes = ({0: NODES}, {1: EDGES}, {0: EDGES})[: len(inputs)]
+    return torch.export.export(module.eval(), inputs, dynamic_shapes=shapes)
+
+
+def in_onnxruntime(program, folder):
+    torch.onnx.export(program, f=folder / "model.onnx", verbose=False)
+    session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+    names = [argument.name for argument in session.get_inputs()]
+    return lambda *inputs: torch.from_numpy(
+        session.run(None, {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)})[0]
+    )
+
+
+def assert_same_on_other_graphs(program, module, num_inputs=3):
+    for nodes, edges in ((300, 9000), (40, 30), (3, 0), (1, 1)):
+        inputs = random_graph("cpu", nodes, edges)[:num_inputs]
+        assert_near(program(*inputs), module(*inputs), 2e-5, floor=1.0)
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_right_on_other_graphs_or_refused_with_the_way_out(name):
+    module = make(name, "cpu")
+    if name in REFUSED:
+        with pytest.raises(RuntimeError, match=f"cannot be traced or exported.*{REFUSED[name]}"):
+            exported(module, *random_graph("cpu"))
+    else:
+        assert_same_on_other_graphs(exported(module, *random_graph("cpu")).module(), module)
+
+
+@pytest.mark.parametrize("name", ["gated-narrow", "shrink", "FMPode", "FMPmlp", "DeepFLode"])
+def test_onnx(name, tmp_path):
+    module, num_inputs = make(name, "cpu"), 3 if name == "DeepFLode" else 2
+    program = in_onnxruntime(exported(module, *random_graph("cpu")[:num_inputs]), tmp_path)
+    assert_same_on_other_graphs(program, module, num_inputs)
+
+
+def test_a_saved_program_loads_without_fmpgnn(tmp_path):
+    models = [
+        FMPode(4, 6, 3),
+        FLode(4, 6, 3, solver="polynomial", order=3),
+        DeepFMP(4, 6, 3, norm="batch_norm"),
+    ]
+    inputs = random_graph("cpu", 50, 200)[:2]
+    for index, model in enumerate(models):
+        torch.export.save(exported(perturbed(model), *random_graph("cpu")[:2]), tmp_path / f"{index}.pt2")
+    torch.save([inputs, [model(*inputs).detach() for model in models]], tmp_path / "expected.pt")
+    code = """
+import sys, torch
+sys.modules["fmpgnn"] = sys.modules["torch_geometric"] = None
+inputs, outputs = torch.load("expected.pt")
+for index, expected in enumerate(outputs):
+    program = torch.export.load(f"{index}.pt2").module()
+    torch.testing.assert_close(program(*inputs), expected, atol=1e-4, rtol=1e-4)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_ode_is_frozen_at_its_present_parameters():
+    block, inputs = FMPODEBlock(4, source=True, learn_time=True), random_graph("cpu")
+    block(*inputs)
+    block.theta.data.fill_(1.0)  # Its growth needs substeps that the last call did not.
+    assert_near(exported(block, *inputs).module()(*inputs), block(*inputs), 2e-5)
+
+
+def test_a_hub_stays_within_tol_and_a_wrong_index_is_an_error():
+    layer = FramletConv(4, residual=False)
+    program, x = exported(layer, *random_graph("cpu")[:2]).module(), torch.ones(200_001, 4)
+    assert_near(program(x, star(200_000))[0], layer(x, star(200_000))[0], 1e-4)
+    with pytest.raises((IndexError, RuntimeError), match="out of (range|bounds)"):
+        program(x[:5], star(5))
+
+
+def test_pooling_takes_any_number_of_graphs():
+    class Pool(torch.nn.Module):
+        def forward(self, x, edge_index, batch, ptr):
+            return framelet_pool(x, edge_index, batch=batch, size=ptr.size(0) - 1, reduce="mean")
+
+    def batch_of(count):
+        edge_index = torch.cat([torch.randint(5, (2, 9)) + 5 * index for index in range(count)], 1)
+        return (
+            torch.randn(5 * count, 4),
+            edge_index,
+            torch.arange(5 * count) // 5,
+            5 * torch.arange(count + 1),
+        )
+
+    shapes = ({0: NODES}, {1: EDGES}, {0: NODES}, {0: Dim.DYNAMIC})
+    program, other = torch.export.export(Pool(), batch_of(3), dynamic_shapes=shapes).module(), batch_of(7)
+    assert_near(program(*other), Pool()(*other), 2e-5)
+
+
+def test_the_svd_reaches_onnx_on_a_fixed_graph(tmp_path):
+    class Fixed(torch.nn.Module):
+        def __init__(self, edge_index):
+            super().__init__()
+            self.layer, self.graph = FLodeConv(4, equation="heat"), fmpgnn.prepare(edge_index, num_nodes=12)
+
+        def forward(self, x):
+            return self.layer(x, self.graph)
+
+    x, edge_index, _ = random_graph("cpu")
+    model = Fixed(edge_index).eval()
+    model(x)
+    assert_near(in_onnxruntime(torch.export.export(model, (x,)), tmp_path)(-x), model(-x), 2e-5)

@@ -1,0 +1,349 @@
+"""Users' own graphs on the command line: tables and files of arrays in, their own words out."""
+
+import csv
+import io
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from fmpgnn.experiments import load_model, read_graph, read_tables, train, tune
+from fmpgnn.experiments.cli import main
+from fmpgnn.experiments.objectives import Objective, task_of
+from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings
+from fmpgnn.experiments.task import make_task
+
+NODES = "id,age,income,city,kind\n007,41,1200.5,Köln,spy\n7,29,980.25,Oslo,cook\nx,,15000,Köln,\n"
+EDGES = "source,target,weight\n007,x,0.5\n7,007,2\n"
+QUICK = "--runs 1 --num_epochs 60 --model deep-fmp --input_dropout 0 --dropout 0 --save model.pt"
+
+
+@pytest.fixture(autouse=True)
+def folder(isolated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FMPGNN_CACHE", str(tmp_path / "cache"))
+
+
+def write(name, text):
+    with open(name, "wb") as file:
+        file.write(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def read(nodes=NODES, edges=EDGES, target="kind", **options):
+    return read_tables(write("nodes.csv", nodes), write("edges.csv", edges), target, **options)
+
+
+def assert_clean(data):
+    ages, incomes = torch.tensor([41.0, 29, 35]), torch.tensor([1200.5, 980.25, 15000])
+    columns = [
+        (ages - 35) / 6,
+        [0, 0, 1],
+        (incomes - incomes.mean()) / incomes.std(correction=0),
+        [1, 0, 1],
+        [0, 1, 0],
+    ]
+    torch.testing.assert_close(
+        data.x, torch.stack([torch.as_tensor(column).float() for column in columns], 1)
+    )
+    assert (data.ids, data.y.tolist(), data.encoding.outputs) == (
+        ["007", "7", "x"],
+        [1, 0, -1],
+        ["cook", "spy"],
+    )
+    assert (data.edge_index.tolist(), data.edge_weight.tolist()) == ([[0, 1], [2, 0]], [0.5, 2])
+
+
+def european(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+SAVED_AS = {
+    "clean": lambda text: text,
+    "semicolons and decimal commas": european,
+    "thousands": lambda text: european(text).replace("1200", "1.200").replace("15000", "15.000"),
+    "quoted thousands": lambda text: text.replace("1200.5", '"1,200.5"'),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "capitals": lambda text: text.replace(header := text.split()[0], header.upper()),
+    "spaces": lambda text: text.replace(",", " , "),
+    "empty rows": lambda text: text.replace("\n", "\n\n  \n" + "," * text.split()[0].count(",") + "\n"),
+    "a title": lambda text: '"Staff, by id"\n\n' + text,
+    "Excel's hint": lambda text: "sep=;\n" + european(text),
+    "an empty column": lambda text: text.replace("\n", ",\n"),
+    "a word for a gap": lambda text: text.replace("x,,", "x,N/A,"),
+    "no last line break": str.rstrip,
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(form):
+    assert_clean(read(SAVED_AS[form](NODES), SAVED_AS[form](EDGES)))
+
+
+def test_parquet():
+    nodes = {"ID": ["007", "7", "x"], "age": [41, 29, None], "income": [1200.5, 980.25, 15000.0]}
+    nodes |= {"city": pa.array(["Köln", "Oslo", "Köln"]).dictionary_encode(), "kind": ["spy", "cook", None]}
+    pyarrow.parquet.write_table(pa.table(nodes | {"__index_level_0__": [5, 6, 9]}), "nodes.parquet")
+    assert_clean(read_tables("nodes.parquet", write("edges.csv", EDGES), "kind"))
+    pyarrow.parquet.write_table(pa.table({"source": [7, 8], "target": [7, 7]}), "edges.parquet")
+    with pytest.raises(ValueError, match="edges.parquet, row 2, column 'source': '8' is not an id"):
+        read_tables("nodes.parquet", "edges.parquet", "kind")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "message"),
+    [
+        (NODES + "\n7,1,2,Oslo,spy\n", EDGES, "nodes.csv, line 6, column 'id': '7' is repeated from line 3"),
+        (NODES.replace("Oslo", '"Os\nlo"') + ",1,2,,\n", EDGES, "line 6, column 'id': an empty cell"),
+        (NODES, "Links\n" + EDGES + " \n07,x,1\n", "edges.csv, line 6, column 'source': '07' is not an id"),
+        (NODES, EDGES + "7,x,-1\n", "line 4, column 'weight': '-1' is no weight"),
+        (NODES, EDGES + "7,x,\n", "line 4, column 'weight': an empty cell"),
+        (NODES, EDGES + "7,x\n", "line 4: 2 cells, but the header has 3"),
+        (NODES, "from,to\n7,x\n", "has no column 'source'; it has 'from', 'to'"),
+        (NODES, "", "edges.csv is empty"),
+        (NODES, "source;target;weight\n7;x;1.500\n", "'1.500' may be a fraction or thousands"),
+        (NODES.replace("29", "2 9 kg"), EDGES, "line 3, column 'age': '2 9 kg' is not a plain number"),
+        (NODES.replace("41", "41%").replace("29", "29%"), EDGES, "line 2, column 'age': '41%'"),
+        (NODES.replace("29", "inf"), EDGES, "line 3, column 'age'"),
+        (NODES.replace("city", "AGE"), EDGES, "two columns called 'AGE'"),
+        (NODES.replace("city", ""), EDGES, "column 4 of nodes.csv has no name"),
+        (NODES.replace("cook", "NA"), EDGES, "line 3, column 'kind': 'NA' may be a class or a gap"),
+        (NODES.replace("city", "split"), EDGES, "'Köln' is not train, val or test"),
+        (NODES.encode("cp1252"), EDGES, "not UTF-8"),
+        (NODES.encode("utf-16"), EDGES, "not UTF-8"),
+        (b"PAR1 and no more", EDGES, "nodes.csv cannot be read"),
+        (NODES.split()[0] + "\n", EDGES, "no nodes"),
+        ("id,kind\n7,a\n", EDGES, "no feature columns"),
+        ("id,name,kind\n" + "".join(f"{i},n{i},a\n" for i in range(60)), EDGES, "--ignore name"),
+    ],
+)
+def test_mistakes_name_their_place(nodes, edges, message):
+    with pytest.raises(ValueError, match=message):
+        read(nodes, edges)
+
+
+def test_columns_can_be_left_out_or_taken_as_categories():
+    assert read(ignore=["CITY", "income"], categories="age").x.tolist() == [[0, 1], [1, 0], [0, 0]]
+
+
+def test_ranges_are_categories():
+    assert read(NODES.replace("41", "40+").replace("29", "18-29")).encoding.features[0]["categories"] == [
+        "18-29",
+        "40+",
+    ]
+
+
+def test_a_split_column_is_no_feature():
+    nodes = "id,f,Split,kind\n007,1,train,a\n7,0,Valid,b\nx,1,test,a\ny,1,test,\nz,0,,b\n"
+    data = read(nodes)
+    assert data.x.shape == (5, 1)
+    assert [data[f"{part}_mask"].nonzero().item() for part in ("train", "val", "test")] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        ([0, 1, 2, np.nan], "classification"),
+        ([2019, 2024], "classification"),
+        (range(47), "classification"),
+        (range(18, 80), "regression"),
+        ([0.5, 1.0], "regression"),
+        ([[0, 1], [1, 1]], "multilabel"),
+        ([[0, 2], [1, 1]], "regression"),
+    ],
+)
+def test_the_task_follows_the_targets(values, task):
+    assert task_of(torch.tensor(values, dtype=torch.float64)) == task
+
+
+def test_metrics():
+    outputs, y = torch.tensor([[1.0, -1], [2, 3], [-1, -2]]), torch.tensor([[1.0, 1], [0, 1], [0, 0]])
+    assert Objective("multilabel").score(outputs, y, "f1") == pytest.approx(200 / 3)
+    assert Objective("multilabel").score(outputs, y, "roc_auc") == 75
+    regression = Objective.of("regression", torch.tensor([[8.0], [12.0]]))
+    outputs, y = torch.tensor([[0.0], [1.0]]), torch.tensor([[7.0], [13.0]])
+    scores = [regression.score(outputs, y, metric) for metric in ("mae", "rmse", "r2")]
+    assert scores == pytest.approx([2, 5**0.5, 100 * (1 - 5 / 9)])
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        main(line.split())
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def people():
+    """Targets of each kind that follow from the features. The last ten nodes have none."""
+    random, words = np.random.default_rng(0), ["=1+1", 'a, "b"', "007"]
+    rows = []
+    for index in range(120):
+        team, age = index % 3, round(random.normal(40, 10), 1)
+        targets = {"role": words[team], "pay": 5e4 + 900 * age, "old": int(age > 40), "red": int(team == 0)}
+        targets["tags"] = ";".join(["any", *["old"] * targets["old"]])
+        rows.append({"id": f"@{index:03}", "age": age, "team": "rgb"[team]} | targets)
+    with open("nodes.csv", "w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows[:110] + [row | dict.fromkeys(targets, "") for row in rows[110:]])
+    write("edges.csv", "source,target\n" + "".join(f"@{i:03},@{(i + 3) % 120:03}\n" for i in range(120)))
+    return rows
+
+
+def trained(command, *targets, options=""):
+    others = " ".join({"role", "pay", "old", "red", "tags"} - set(targets))
+    tables = "--nodes nodes.csv --edges edges.csv"
+    report = command(f"train {tables} --target {' '.join(targets)} --ignore {others} {QUICK} {options}")
+    return report, list(csv.DictReader(io.StringIO(command(f"predict model.pt {tables}"))))
+
+
+def test_classes_come_back_in_the_users_words_and_as_no_formula(people, command):
+    report, rows = trained(command, "role")
+    assert report.startswith("classification on 120 nodes with 4 features") and "accuracy 100.00" in report
+    assert list(rows[0]) == ["id", "role", "p(007)", "p(=1+1)", 'p(a, "b")']
+    assert [(row["id"], row["role"]) for row in rows[-3:]] == [
+        ("'@117", "'=1+1"),
+        ("'@118", 'a, "b"'),
+        ("'@119", "007"),
+    ]
+    assert sum(float(value) for value in list(rows[0].values())[2:]) == pytest.approx(1, abs=1e-5)
+
+
+def test_regression_answers_in_the_targets_units(people, command):
+    report, rows = trained(command, "pay", options="--json result.json")
+    assert "test rmse" in report and 0 < json.loads(Path("result.json").read_bytes())["test_mean"] < 1500
+    assert [float(row["pay"]) for row in rows[-10:]] == pytest.approx(
+        [row["pay"] for row in people[-10:]], rel=0.04
+    )
+
+
+def test_labels_in_several_columns_or_in_one(people, command):
+    report, rows = trained(command, "old", "red")
+    expected = ["|".join(name for name in ("old", "red") if row[name]) for row in people]
+    assert "test f1" in report and np.mean([row["prediction"] for row in rows] == np.array(expected)) > 0.9
+    report, rows = trained(command, "tags", options="--task multilabel")
+    assert (
+        np.mean([row["tags"] == own["tags"].replace(";", "|") for row, own in zip(rows, people, strict=True)])
+        > 0.9
+    )
+
+
+def test_another_table_is_read_with_the_saved_encoding(people, command, caplog):
+    _, before = trained(command, "role")
+    model, green = load_model("model.pt"), [row for row in people if row["team"] == "g"]
+    # One whole component, with its columns in another order, and a stranger.
+    write(
+        "few.csv", "Team;AGE;id\n" + "".join(f"g;{row['age']};{row['id']}\n" for row in green) + "pink;;new\n"
+    )
+    write(
+        "links.csv", "source,target\n" + "".join(f"@{i:03},@{(i + 3) % 120:03}\n" for i in range(1, 120, 3))
+    )
+    after = list(csv.DictReader(io.StringIO(command("predict model.pt --nodes few.csv --edges links.csv"))))
+    assert [float(row["p(007)"]) for row in after[:-1]] == pytest.approx(
+        [float(row["p(007)"]) for row in before[1::3]], abs=2e-6
+    )
+    assert "such as 'pink'" in caplog.text
+    with pytest.raises(ValueError, match="encoding=model.encoding"):
+        model.predict(read_tables("few.csv", "links.csv", "team"))
+    with pytest.raises(ValueError, match="has no column 'team'"):
+        read(encoding=model.encoding)
+
+
+@pytest.fixture
+def arrays():
+    y = np.arange(60) % 3
+    return {
+        "x": np.eye(3)[y] + 0.1 * np.random.default_rng(0).random((60, 3)),
+        "y": y,
+        "edge_index": np.stack([y, y]),
+    }
+
+
+@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+def test_every_model_embeds_and_is_drawn(model, arrays, command):
+    np.savez("graph.npz", **arrays)
+    command(
+        f"train --data graph.npz --model {model} --runs 1 --num_epochs 2 --hidden_channels 8 --save model.pt"
+    )
+    header, *rows = csv.reader(io.StringIO(command("predict model.pt --data graph.npz --embeddings")))
+    assert header[:2] == ["id", "e0"] and len(header) in (9, 17) and rows[59][0] == "59"
+    command("plot model.pt --data graph.npz --output picture.svg")
+    with open("picture.svg", encoding="utf-8") as picture:
+        assert "energy by layer" in picture.read()
+
+
+def test_saved_graphs_give_one_result(arrays, command):
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    torch.save(Data(**tensors), "data.pt")
+    torch.save(tensors, "dict.pt")
+    np.savez("pyg.npz", **arrays)
+    np.savez("other.npz", node_features=arrays["x"], node_labels=arrays["y"], edges=arrays["edge_index"].T)
+    outputs = set()
+    for name in ("data.pt", "dict.pt", "pyg.npz", "other.npz"):
+        command(f"train --data {name} {QUICK}")
+        outputs.add(command(f"predict model.pt --data {name}"))
+    (output,) = outputs
+    assert [line.split(",")[1] for line in output.splitlines()] == ["prediction", *map(str, arrays["y"])]
+
+
+def test_a_saved_graph_runs_no_code():
+    torch.save(Data(x=torch.ones(1, 1), extra=io.StringIO()), "graph.pt")
+    with pytest.raises(ValueError, match="graph.pt is damaged, or is neither"):
+        read_graph("graph.pt")
+
+
+def test_drawn_splits_cover_the_labelled_nodes_evenly():
+    y = torch.cat([torch.zeros(80), torch.ones(20), -torch.ones(7)]).long()
+    task = make_task(Data(torch.ones(107, 1), torch.zeros(2, 0).long(), y=y), make_settings(), "cpu")
+    for split in task.splits:
+        assert [y[part].bincount().tolist() for part in split] == [[48, 12], [16, 4], [16, 4]]
+        assert torch.cat(split).sort().values.tolist() == list(range(100))
+    assert len({tuple(split[2].tolist()) for split in task.splits}) == 10
+
+
+def test_regression_keeps_the_least_error_and_never_reads_test_targets(arrays):
+    x = torch.from_numpy(arrays["x"])
+    data = Data(x, torch.from_numpy(arrays["edge_index"]), y=x[:, 0] * 100)
+    options = {"model": "mlp", "runs": 1, "num_epochs": 30, "progress": False}
+    best = tune(data, trials=4, start={"learning_rate": 1e-9}, **options)
+    assert 0 < best["val_mean"] < 30 and best["settings"]["task"] == "regression"
+    other = data.clone()
+    other.y[make_task(data, make_settings(task="regression"), "cpu").splits[0][2]] = 1e6
+    assert train(data, **options)["val_mean"] == train(other, **options)["val_mean"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train --nodes nodes.csv --target kind", "go together"),
+        ("train --nodes nodes.csv --edges edges.csv", "--target"),
+        ("train --nodes nodes.csv --edges edges.csv --target kind", "only 2 nodes have a target"),
+        ("train --nodes nodes.csv --edges edges.csv --target role", "no column 'role'"),
+        ("train --nodes nodes.csv --edges edges.csv --target kind --dataset demo", "give one graph"),
+        ("train --nodes absent.csv --edges edges.csv --target kind", "absent.csv"),
+        ("train --dataset demo --target kind", "--nodes, which was not given"),
+        ("train --dataset demo --metric rmse", "does not fit task='classification'"),
+        ("train --data nodes.csv", "nodes.csv is damaged, or is neither"),
+        ("tune --dataset demo --search colour", "'colour'.*'learning_rate'"),
+    ],
+)
+def test_mistakes_end_in_one_line(line, message):
+    read()
+    with pytest.raises(SystemExit, match=message):
+        main(line.split())
+
+
+def test_a_missing_extra_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ModuleNotFoundError, match=r"\[tables\]"):
+        read()

@@ -73,7 +73,10 @@ def tables(folder):
         )
     if cells := cells_of(folder / "matrix.csv"):
         found["speed_ups"] = speed_ups(cells)
-    for name in ("epochs", "operators", "closed-form", "published-flode", "polynomial-error"):
+    as_they_are = (
+        "epochs operators closed-form published-flode polynomial-error filters compiled reading sharded"
+    )
+    for name in as_they_are.split():
         if (path := folder / f"{name}.csv").exists():
             rows = read(path)
             found[name.replace("-", "_")] = markdown(list(rows[0]), [row.values() for row in rows])

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import torch
 
+import compiled
 import defaults
+import filters
 import matrix
 import operators
 import papers
+import reading
 import report
+import sharded
 import targets
 from timing import in_fresh_process
 
@@ -25,6 +29,10 @@ SUITES = {
     "closed-form": [partial(papers.closed_form, graph) for graph in ("cora", "squirrel")],
     "published-flode": [partial(papers.published_flode, *row) for row in papers.PUBLISHED],
     "polynomial-error": [partial(papers.polynomial_error, graph) for graph in ("cora", "chameleon")],
+    "filters": [partial(filters.against_pygsp, graph) for graph in ("tolokers", "grid-40k", "heavy-50k")],
+    "compiled": [compiled.rows],
+    "reading": [partial(reading.rows, share) for share in (0.1, 1)],
+    "sharded": [sharded.rows],
 }
 
 

@@ -76,6 +76,7 @@ def tables(folder, part):
     layouts = {
         "depth": (lambda run: "{network}, {features}".format(**run), itemgetter("depth"), _figure),
         "variants": (_network, _graph, _figure),
+        "bands": (_network, _graph, _figure),
         "noise": (_network, lambda run: "{kind} {ratio:g}".format(**run), _figure),
         "links": (_network, lambda run: "Cora, {features}".format(**run), _with_error),
         "graphs": (_network, itemgetter("dataset"), _with_error),

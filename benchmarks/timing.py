@@ -42,7 +42,7 @@ def peak_mib():
     return torch.cuda.max_memory_allocated() / 2**20 if torch.cuda.is_initialized() else _status_mib("VmHWM")
 
 
-def _watched(function):
+def watched(function):
     if torch.cuda.is_initialized():
         torch.cuda.reset_peak_memory_stats()
     else:
@@ -63,7 +63,7 @@ def _round(function):
 
 def race(contenders):
     """A reading for each named function. They take turns, so that a noisy moment cannot decide."""
-    first = {name: _watched(function) for name, function in contenders.items()}
+    first = {name: watched(function) for name, function in contenders.items()}
     rounds = {name: [] for name, reading in first.items() if reading.seconds < _SLOW_SECONDS}
     for _ in range(_ROUNDS):
         for name, times in rounds.items():

@@ -198,9 +198,8 @@ def test_the_default_block_compiles_around_one_read(device):
         block.theta.data.mul_(factor)
         assert_same_function(compiled(x, graph), block(x, graph), [block.theta], 1e-4, floor=1.0)
     torch.compiler.reset()
-    # All products of a series are in one graph, which a small change of theta leaves as it is.
-    first, second = (size for size in sizes if size)
-    assert 8 <= first < second
+    # A series is one operator, and is compiled anew for the large change of theta alone.
+    assert [size for size in sizes if size] == [1, 1]
 
 
 @needs_cuda

@@ -166,9 +166,8 @@ def test_every_addition_is_open_to_every_model(model, task, device):
         "regression": torch.rand(30),
     }
     additions = {"node_dropout": 0.5, "samples": 3, "consistency": 1.0, "temperature": 0.2, "select": "loss"}
-    settings = make_settings(
-        model, task=task, num_epochs=3, hidden_channels=8, norm="batch_norm", **additions
-    )
+    additions |= {"norm": "batch_norm", "bidirectional": True} if model.startswith("deep-") else {}
+    settings = make_settings(model, task=task, num_epochs=3, hidden_channels=8, **additions)
     problem = make_task(Data(*random_graph("cpu", 30)[:2], y=y[task]), settings, device)
     fitted = loop.fit(problem, settings, 0, progress=False)
     assert_near(fitted.model(problem.x, problem.graph), fitted.outputs, 1e-5)

@@ -101,6 +101,11 @@ def test_a_hub_stays_within_tol_and_a_wrong_index_is_an_error():
         program(x[:5], star(5))
 
 
+def test_a_negative_weight_shows_as_nan():
+    x, edge_index, weight = random_graph("cpu")
+    assert exported(FramletConv(4), x, edge_index, weight).module()(x, edge_index, -weight).isnan().any()
+
+
 def test_pooling_takes_any_number_of_graphs():
     class Pool(torch.nn.Module):
         def forward(self, x, edge_index, batch, ptr):

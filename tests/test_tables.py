@@ -78,6 +78,8 @@ SAVED_AS = {
     "Excel's hint": lambda text: "sep=;\n" + european(text),
     "an empty column": lambda text: text.replace("\n", ",\n"),
     "a word for a gap": lambda text: text.replace("x,,", "x,N/A,"),
+    "spaces before quotes": lambda text: text.replace(",spy", ', "spy"').replace(",x,", ', "x",'),
+    "a line break in the header": lambda text: text.replace("income", '"income\n(net)"'),
     "no last line break": str.rstrip,
 }
 
@@ -107,6 +109,11 @@ def test_parquet():
         (NODES, EDGES + "7,x,\n", "line 4, column 'weight': an empty cell"),
         (NODES, EDGES + "7,x\n", "line 4: 2 cells, but the header has 3"),
         (NODES, "from,to\n7,x\n", "has no column 'source'; it has 'from', 'to'"),
+        (NODES, 'source,target,note\n7,x,"a\n007,x,b\n', "line 2: a quote opens"),
+        (NODES, "source\ttarget\tweight\n7\tx\t1.500\n", "may be a fraction or thousands"),
+        (NODES.replace("cook", "Spy"), EDGES, "line 3, column 'kind': 'Spy' is spelled 'spy' elsewhere"),
+        (NODES.replace("Oslo", "Ko\u0308ln"), EDGES, "line 3, column 'city'.*--categories city"),
+        (NODES + "Total,70,17180.75,,\n", EDGES, "looks like a sum"),
         (NODES, "", "edges.csv is empty"),
         (NODES, "source;target;weight\n7;x;1.500\n", "'1.500' may be a fraction or thousands"),
         (NODES.replace("29", "2 9 kg"), EDGES, "line 3, column 'age': '2 9 kg' is not a plain number"),
@@ -140,6 +147,23 @@ def test_ranges_are_categories():
     ]
 
 
+def test_numbered_classes_are_one_in_any_spelling_and_keep_their_task():
+    data = read("id,f,kind\n007,1,1\n7,2,1.0\nx,3,-1\n", "source,target", task="classification")
+    assert (data.y.tolist(), data.encoding.outputs, data.num_edges) == ([1, 1, 0], ["-1", "1"], 0)
+    with pytest.raises(ValueError, match="pass task='regression' to read_tables"):
+        train(data, task="regression")
+
+
+def test_a_comma_separated_file_has_decimal_points():
+    data = read(edges='source,target,weight,hours\n7,x,1.250,"1,2"\n')
+    assert data.edge_weight.tolist() == [1.25]
+
+
+def test_a_benchmarks_result_lends_its_method_but_not_its_task(people, command):
+    command("train --dataset demo --runs 1 --num_epochs 1 --json demo.json")
+    assert trained(command, "pay", options="--preset demo.json")[0].startswith("regression")
+
+
 def test_a_split_column_is_no_feature():
     nodes = "id,f,Split,kind\n007,1,train,a\n7,0,Valid,b\nx,1,test,a\ny,1,test,\nz,0,,b\n"
     data = read(nodes)
@@ -151,6 +175,8 @@ def test_a_split_column_is_no_feature():
     ("values", "task"),
     [
         ([0, 1, 2, np.nan], "classification"),
+        (range(-1, 12), "classification"),
+        ([[0, 1], [-1, -1]], "multilabel"),
         ([2019, 2024], "classification"),
         (range(47), "classification"),
         (range(18, 80), "regression"),
@@ -333,6 +359,7 @@ def test_regression_keeps_the_least_error_and_never_reads_test_targets(arrays):
         ("train --nodes absent.csv --edges edges.csv --target kind", "absent.csv"),
         ("train --dataset demo --target kind", "--nodes, which was not given"),
         ("train --dataset demo --metric rmse", "does not fit task='classification'"),
+        ("train --dataset demo --model gcn --norm batch_norm", "norm does not apply to model='gcn'"),
         ("train --data nodes.csv", "nodes.csv is damaged, or is neither"),
         ("tune --dataset demo --search colour", "'colour'.*'learning_rate'"),
     ],

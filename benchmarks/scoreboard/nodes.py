@@ -10,10 +10,11 @@ from torch_geometric.utils import negative_sampling, to_undirected
 from fmpgnn import prepare
 from fmpgnn.experiments import load_dataset
 from fmpgnn.experiments.datasets import SCORED_BY_AUC
-from fmpgnn.experiments.loop import score
+from fmpgnn.experiments.objectives import Objective
 from scoreboard.networks import build
 
 EPOCHS = 200
+score = Objective("classification").score
 
 
 @functools.lru_cache(maxsize=1)

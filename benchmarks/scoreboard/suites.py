@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from scoreboard import nodes, tasks
+from scoreboard import bands, nodes, tasks
 
 BASELINES = ("MLP", "GCN", "GraphSAGE", "APPNP")
 HEADLINE = (*BASELINES, "FramletConv")
@@ -72,6 +72,14 @@ SUITES = {
             ratio=(0.25, 1.0, 2.0),
             run=range(3),
         ),
+    ),
+    "bands": (
+        bands.classify,
+        [
+            run
+            for graph, count in (("cora", 1), ("citeseer", 1), ("pubmed", 1), ("texas", 10), ("cornell", 10))
+            for run in _grid(network=bands.TRANSFORMS, graph=[graph], run=range(count))
+        ],
     ),
     "links": (tasks.predict_links, _grid(network=tasks.LAYERS, features=FEATURES, run=range(10))),
     "graphs": (

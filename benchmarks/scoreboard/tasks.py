@@ -13,9 +13,8 @@ from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import negative_sampling
 
 from fmpgnn import FramletConv
-from fmpgnn.experiments.loop import score
 from scoreboard import rivals
-from scoreboard.nodes import best_epoch, load, prepared
+from scoreboard.nodes import best_epoch, load, prepared, score
 
 LAYERS = {"GCN": rivals.GCNConv, "FramletConv": FramletConv}
 FOLDS = 10

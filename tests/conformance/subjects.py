@@ -167,7 +167,9 @@ SUBJECTS = {
     "FMPode": subject(partial(FMPode, **model, dropout=0.0), None, "layer static"),
     "DeepFMP": subject(partial(DeepFMP, **model, dropout=0.0, norm="layer_norm", act="tanh"), None, "layer"),
     "DeepFLode": subject(
-        partial(DeepFLode, **model, dropout=0.0, norm="unit_norm", act="tanh"), None, "layer"
+        partial(DeepFLode, **model, dropout=0.0, norm="unit_norm", act="tanh", learn_step_size=True),
+        None,
+        "layer",
     ),
     "FLode": subject(partial(FLode, **model, decoder_dropout=0.0, bidirectional=True), None, "layer weights"),
 }

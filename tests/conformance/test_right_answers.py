@@ -211,7 +211,7 @@ def test_a_one_way_edge_of_weight_0_has_the_one_sided_derivative(name):
 def test_edges_past_num_hops_do_not_matter(name):
     module = make(name, "cpu")
     hops = fmpgnn.explain.num_hops(module)
-    if not has(name, "weights"):
+    if not has(name, "weights") or name == "flode-degrees-polynomial":
         assert hops == math.inf
         return
     # A path with edges in alternating directions, which Sᵀ and S follow by turns.

@@ -85,12 +85,21 @@ class _Hop(torch.nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.flow, self.exponent = settings.flow, settings.degree_exponent
+        # As in DeepFLode, a gain for each direction and channel.
+        self.gains = (
+            torch.nn.Parameter(torch.full((2, settings.hidden_channels), 0.5))
+            if settings.bidirectional
+            else None
+        )
 
     def forward(self, x: Tensor, graph: PreparedGraph, edge_weight: None) -> Tensor:
         signal = to_working(x)
         matrix = graph.normalized(signal.dtype, symmetric=False, exponent=self.exponent)
         matrix = matrix.T if self.flow == "target_to_source" else matrix
-        return from_working(reduce(matrix, signal.unsqueeze(0), self._ONE_HOP), x.dtype)
+        out = reduce(matrix, signal.unsqueeze(0), self._ONE_HOP)
+        if self.gains is not None:
+            out = self.gains[0] * out + self.gains[1] * reduce(matrix.T, signal.unsqueeze(0), self._ONE_HOP)
+        return from_working(out, x.dtype)
 
 
 class _NoHop(torch.nn.Module):

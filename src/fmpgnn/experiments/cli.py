@@ -85,15 +85,22 @@ def _own_graph(options: dict[str, Any], **reading: Any) -> Data | None:
 
 def _graph_and_start(options: dict[str, Any], preset: Path | None) -> tuple[Data | None, dict[str, Any]]:
     start = {} if preset is None else load_settings(preset)
-    data = _own_graph(options, task=(start | options).get("task"))
-    return data, start if data is None else start | {"dataset": None}
+    if (options["nodes"] or options["data"]) and start.get("dataset"):
+        # These describe the benchmark, not the method.
+        start = {
+            name: value
+            for name, value in start.items()
+            if name not in ("dataset", "task", "metric", "split", "lcc")
+        }
+    return _own_graph(options, task=(start | options).get("task")), start
 
 
 def _train(verbose: bool, preset: Path | None, distributed: bool = False, **options: Any) -> None:
     data, start = _graph_and_start(options, preset)
     options, leads = with_task(start | options, data), processes.Team(distributed).leads
     if data is not None and leads:
-        print(f"{options.get('task')} on {len(data.x):,} nodes with {data.num_features:,} features")
+        splits = "your own splits" if "train_mask" in data else "drawn splits of 60, 20 and 20 %"
+        print(f"{options.get('task')} on {len(data.x):,} nodes with {data.num_features:,} features; {splits}")
     if verbose and leads:
         names = [field.name for field in dataclasses.fields(Settings)]
         settings = make_settings(

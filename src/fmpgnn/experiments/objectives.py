@@ -20,17 +20,17 @@ FEW_CLASSES, _MOST_NUMBERED_CLASSES = 10, 200
 
 def task_of(y: Tensor) -> str:
     """What the targets ``[N]`` or ``[N, targets]``, with NaN where unknown, look like."""
-    values = y[~y.isnan()].unique()
-    if y.dim() > 1 and y.size(1) > 1:
+    # −1 marks an unknown class, or in every column unknown labels.
+    rows = y.reshape(len(y), -1)
+    known = rows[(rows != -1).any(1)]
+    values = known[~known.isnan()].unique()
+    if rows.size(1) > 1:
         return "multilabel" if ((values == 0) | (values == 1)).all() else "regression"
     if not y.is_floating_point() or len(values) == 0:
         return "classification"
-    are_numbered = (
-        values[0] in (0, 1) and (values.diff() == 1).all() and len(values) <= _MOST_NUMBERED_CLASSES
-    )
-    are_few = values[0] >= -1 and len(values) <= FEW_CLASSES
-    are_classes = (values == values.round()).all() and (are_numbered or are_few)
-    return "classification" if are_classes else "regression"
+    are_numbered = values[0] <= 1 and (values.diff() == 1).all() and len(values) <= _MOST_NUMBERED_CLASSES
+    are_whole = values[0] >= 0 and (values == values.round()).all()
+    return "classification" if are_whole and (are_numbered or len(values) <= FEW_CLASSES) else "regression"
 
 
 def merit(value: float, metric: str) -> float:

@@ -1,5 +1,6 @@
 """Users' own graphs, from tables or from files of arrays."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -91,7 +92,7 @@ def read_graph(path: str | os.PathLike) -> Data:
     path = Path(path).expanduser()
     with path.open("rb") as file:
         try:
-            arrays = dict(np.load(file)) if path.suffix.lower() == ".npz" else _tensors_in(file)
+            arrays = _arrays_in(file) if path.suffix.lower() == ".npz" else _tensors_in(file)
         except Exception as error:  # Damage can show as nearly any error.
             raise ValueError(
                 f"{path} is damaged, or is neither an .npz of numbers nor one Data of tensors from "
@@ -109,18 +110,33 @@ def read_graph(path: str | os.PathLike) -> Data:
     for name in ("x", "edge_index"):
         if name not in content:
             raise ValueError(f"{path} has no {name}; it has {', '.join(map(str, arrays)) or 'nothing'}")
+    if unread := [
+        str(name) for name in arrays if name not in (*content, *_OTHER_NAMES, *_TRANSPOSED, "num_nodes")
+    ]:
+        logging.getLogger("fmpgnn").warning("fmpgnn: %s in %s will not be used", ", ".join(unread), path)
     return Data(**content)
 
 
+def _arrays_in(file: Any) -> dict[str, Any]:
+    arrays = np.load(file)
+    return {name: arrays[name] if name in (*_NAMES, *_OTHER_NAMES, *_TRANSPOSED) else None for name in arrays}
+
+
 def _tensors_in(file: Any) -> dict[str, Any]:
-    with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage, EdgeIndex]):
+    with torch.serialization.safe_globals(
+        [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage, EdgeIndex, Encoding]
+    ):
         content = torch.load(file, map_location="cpu", weights_only=True)
     return content.to_dict() if isinstance(content, Data) else dict(content.items())
 
 
 def with_task(given: dict[str, Any], data: Data | None) -> dict[str, Any]:
     """The ``given`` settings, with the task that the data suggests unless they name one."""
-    if data is None or not isinstance(data.y, torch.Tensor):
+    if data is None or not isinstance(data.y, torch.Tensor) or data.y.numel() < 2:
         return given
     encoding = encoding_of(data)
+    if encoding is not None and given.get("task", encoding.task) != encoding.task:
+        raise ValueError(
+            f"the table was read for task={encoding.task!r}; pass task={given['task']!r} to read_tables"
+        )
     return {"task": task_of(data.y.detach().cpu().to_dense()) if encoding is None else encoding.task} | given

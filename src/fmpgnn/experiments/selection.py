@@ -22,6 +22,8 @@ class Selection:
     def __init__(self, y: Tensor, objective: Objective, settings: Settings, crossed: bool) -> None:
         self._y, self._objective, self._settings = y, objective, settings
         self._best = _UNSEEN
+        if crossed and len(y) < 2:
+            raise ValueError("a search needs at least two validation nodes; label more nodes")
         # Alternate nodes in order of their target, so that the halves are alike.
         order = y.reshape(len(y), -1)[:, 0].argsort(stable=True)
         self._halves = [order[0::2], order[1::2]] if crossed else []

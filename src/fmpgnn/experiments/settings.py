@@ -104,10 +104,12 @@ class Settings:
         None, "diagonal, symmetric, full or psd; by default the layer's", parse=str, choices=tuple(MIXINGS)
     )
     init: str | None = _setting(
-        None, "fmp: heat, zero or glorot; flode: a torch.nn.init function, for the paper's start", parse=str
+        None,
+        "fmp models: heat, zero or glorot; flode: a torch.nn.init function, for the paper's start",
+        parse=str,
     )
     order: int | None = _setting(None, "a fixed polynomial order", parse=int)
-    flow: str = _setting(FLOWS[0], "flode and baselines: the direction of messages", choices=FLOWS)
+    flow: str = _setting(FLOWS[0], "flode, deep-flode, baselines: the direction of messages", choices=FLOWS)
 
     norm: str = _setting("none", "deep: the norm in each block", choices=("none", *NORMS))
     skip: bool = _setting(True, "deep: add each block's input to its output")
@@ -115,35 +117,41 @@ class Settings:
     act_first: bool = _setting(False, "deep: apply the activation before the norm")
     jk: str = _setting("last", "deep: jumping knowledge", choices=deep.JUMPS)
 
-    bank: str = _setting("haar", "fmp: the filter bank", choices=tuple(BANKS))
-    levels: int = _setting(2, "fmp: framelet levels")
-    dilation: float = _setting(0.0, "fmp: dilation of the bands")
-    tol: float = _setting(1e-4, "fmp: error of the polynomials")
+    bank: str = _setting("haar", "fmp models: the filter bank", choices=tuple(BANKS))
+    levels: int = _setting(2, "fmp models: framelet levels")
+    dilation: float = _setting(0.0, "fmp models: dilation of the bands")
+    tol: float = _setting(1e-4, "fmp models: error of the polynomials")
     update: str = _setting("diffusion", "fmp-mlp: the update; mlp is the paper's", choices=fmp.UPDATES)
     time: float = _setting(4.0, "fmp-ode: final time")
     learn_time: bool = _setting(False, "fmp-ode: learn the final time")
     source: bool = _setting(False, "fmp-ode: add the source term")
     method: str = _setting("exact", "fmp-ode: exact, or a torchdiffeq method")
 
-    solver: str = _setting("svd", "flode: the solver", choices=("svd", "polynomial"))
+    solver: str = _setting("svd", "flode, deep-flode: the solver", choices=("svd", "polynomial"))
     weight_init: str = _setting(
         "diffusion", "flode: the start; normal is the paper's", choices=("diffusion", "normal")
     )
     readout: str = _setting("real", "flode: the outputs; abs is the paper's", choices=flode.READOUTS)
-    degree_exponent: float = _setting(0.5, "flode and deep-gcn: the exponent of the degrees")
-    sparsity: float = _setting(0.0, "flode: share of singular values to drop")
+    degree_exponent: float = _setting(0.5, "flode, deep-flode, deep-gcn: the exponent of the degrees")
+    sparsity: float = _setting(0.0, "flode, deep-flode: share of singular values to drop")
     equation: str = _setting("ms", "flode: minus or plus Schroedinger or heat", choices=tuple(EQUATIONS))
     real: bool = _setting(False, "flode: a real network, with the heat equation of the same sign", "-r")
     complex_heat: bool = _setting(False, "flode: keep the network complex under a heat equation, unless -r")
     exponent: float | str = _setting(
-        "learnable", "flode: a number or learnable", parse=number_or("learnable")
+        "learnable", "flode, deep-flode: a number or learnable", parse=number_or("learnable")
     )
     step_size: float | str = _setting(
-        "auto", "flode: a number, learnable, or auto for the layer's", parse=number_or("learnable", "auto")
+        "auto",
+        "flode, deep-flode: a number, learnable, or auto for the layer's",
+        parse=number_or("learnable", "auto"),
     )
-    spectral_shift: float | str = _setting(0.0, "flode: a number or learnable", parse=number_or("learnable"))
+    spectral_shift: float | str = _setting(
+        0.0, "flode, deep-flode: a number or learnable", parse=number_or("learnable")
+    )
     no_sharing: bool = _setting(False, "flode: separate weights for each step")
-    bidirectional: bool = _setting(False, "flode: separate weights for the two edge directions")
+    bidirectional: bool = _setting(
+        False, "flode, deep-flode, deep-gcn: separate weights for the two edge directions"
+    )
     layer_norm: bool = _setting(False, "flode: scale rows to unit length between steps")
     gcn: bool = _setting(False, "flode: drop the residual")
     encoder_layers: int = _setting(1, "flode: depth of the encoder")
@@ -185,6 +193,10 @@ class Settings:
         check_positive("learning_rate", self.learning_rate)
         check_positive("temperature", self.temperature)
         check_count("samples", self.samples, maximum=MAX_SAMPLES)
+        unread = [] if self.model.startswith("deep-") else ["norm", "skip", "act", "act_first", "jk"]
+        for name in unread + ["degree_exponent"] * (self.model not in ("flode", "deep-flode", "deep-gcn")):
+            if getattr(self, name) != getattr(Settings, name):
+                raise ValueError(f"{name} does not apply to model={self.model!r}; see fmpgnn train -h")
         if self.metric not in METRICS[self.task]:
             raise ValueError(
                 f"metric={self.metric!r} does not fit task={self.task!r}; "

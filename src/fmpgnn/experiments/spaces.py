@@ -30,7 +30,7 @@ _FILTER = {"filter_rate": (0.03, 0.1, 0.3, 1.0, 3.0), "filter_decay": (0.0, 0.1,
 # Meyer's bank needs ten times the order, and so is left to an explicit --bank.
 _FRAME = _COMMON | _FILTER | {"bank": ("haar", "linear", "quadratic"), "dilation": (-1.0, -0.5, 0.0, 1.0)}
 _DIRECTED = _COMMON | {"flow": ("source_to_target", "target_to_source")}
-_ONE_WAY = {"flow": _DIRECTED["flow"], "degree_exponent": (0.25, 0.375, 0.5)}
+_DIRECTIONS = {"flow": _DIRECTED["flow"], "degree_exponent": (0.25, 0.375, 0.5), "bidirectional": _BOTH}
 # Open to every model. Those from before the deep ones search them on request, so that their studies go on.
 _TRAINING: dict[str, tuple[Any, ...]] = {
     "node_dropout": (0.0, 0.2, 0.35, 0.5, 0.65),
@@ -62,8 +62,8 @@ _SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
         "gcn": _BOTH,
     },
     "deep-fmp": _DEEP | _FILTER | {"dilation": _FRAME["dilation"]},
-    "deep-flode": _DEEP | _FILTER | _ONE_WAY | {"bidirectional": _BOTH},
-    "deep-gcn": _DEEP | _ONE_WAY,
+    "deep-flode": _DEEP | _FILTER | _DIRECTIONS,
+    "deep-gcn": _DEEP | _DIRECTIONS,
     "deep-mlp": _DEEP,
     "mlp": _COMMON,
     "gcn": _DIRECTED,

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 PARTS = ("train", "val", "test")
 NUM_DRAWN = 10
-# The parts that each five labelled nodes go to. A class of two has one in training.
+# The parts that each five labelled nodes go to, in order of class.
 _TURNS = (0, 1, 0, 2, 0)
 
 
@@ -44,7 +44,7 @@ def _drawn(y: Tensor, is_labelled: Tensor) -> list[Tensor]:
         nodes = labelled[torch.randperm(len(labelled), generator=torch.Generator().manual_seed(number))]
         if not y.is_floating_point():
             nodes = nodes[y[nodes].argsort(stable=True)]
-        split[nodes] = turns
+        split[nodes] = turns.roll(number)
     return [(parts == part).T for part in range(len(PARTS))]
 
 

@@ -17,7 +17,7 @@ from fmpgnn.limits import MAX_CLASSES
 from fmpgnn.spectral.components import component_labels
 
 # Below this share of non-zero entries, features are faster kept sparse.
-_SPARSE_SHARE = 0.15
+SPARSE_SHARE = 0.15
 
 
 class Task(NamedTuple):
@@ -82,7 +82,7 @@ def _targets(data: Data, task: str, num_nodes: int) -> tuple[Tensor, Tensor]:
     if y.dim() not in (1, 2) or len(y) != num_nodes or y.numel() == 0:
         raise ValueError(f"y must have shape [{num_nodes}] or [{num_nodes}, targets], got {list(y.shape)}")
     y = y.reshape(num_nodes, -1).double()
-    is_labelled = ~y.isnan().any(1)
+    is_labelled = ~y.isnan().any(1) & ((y != -1).any(1) | (task == "regression"))
     known = y[is_labelled]
     if not known.isfinite().all():
         raise ValueError("y holds an infinity; mark an unknown target with NaN")
@@ -123,7 +123,7 @@ def _features(data: Data) -> Tensor:
 def _packed(x: Tensor, device: torch.device | str) -> Tensor:
     # Sparse features are compared with the cache at each call, which a CUDA graph cannot do.
     x = x.to(device)
-    return x.to_sparse() if x.is_cpu and x.count_nonzero() < _SPARSE_SHARE * x.numel() else x
+    return x.to_sparse() if x.is_cpu and x.count_nonzero() < SPARSE_SHARE * x.numel() else x
 
 
 def _graph(data: Data, settings: Settings) -> PreparedGraph:

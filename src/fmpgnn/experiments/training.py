@@ -100,8 +100,8 @@ def train(
         )
         if best_run() == run:
             kept = fitted
-        if path is not None and team.leads:
-            records.write_result(path, experiment, done)
+        if path is not None:
+            team.by_leader(lambda: records.write_result(path, experiment, done))
         if progress:
             figures = f"validation {shown(fitted.val, settings.metric)}, test {shown(test, settings.metric)}"
             _report(f"run {run + 1}/{runs}: {figures}, epoch {fitted.epoch}")

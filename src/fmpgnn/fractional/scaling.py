@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.ops import SparseMatrix, product
-from fmpgnn.ops.modes import building, refuse_export, unwrap
+from fmpgnn.ops.modes import is_exporting, refuse_export
 from fmpgnn.spectral.components import component_labels
 
 _ITERATIONS = 12
@@ -23,20 +23,18 @@ class Scaled(NamedTuple):
 
 
 def scaled(graph: PreparedGraph, self_loops: bool, exponent: float, dtype: torch.dtype) -> Scaled:
-    @torch.compiler.disable
+    adjacency = graph.adjacency(symmetric=False, self_loops=self_loops)
+    layout = adjacency.layout
+
     def build() -> Scaled:
-        refuse_export(f"degree_exponent={exponent:g} needs a fixed graph: let the module hold a prepared one")
-        matrix = graph.normalized(torch.float64, symmetric=False, self_loops=self_loops, exponent=exponent)
-        layout = matrix.layout
+        if is_exporting():
+            refuse_export(
+                f"degree_exponent={exponent:g} needs a fixed graph: let the module hold a prepared one"
+            )
         labels = graph.shared("components", lambda: component_labels(layout))
-        with building():
-            # Under vmap, the greatest values bound every member.
-            values = unwrap(matrix.values).detach()
-            values = values if values.dim() == 1 else values.reshape(-1, len(layout.row)).amax(0)
-            log_bounds = _log_bounds(layout.matrix(values), labels)
-        return Scaled(
-            layout.matrix((matrix.values / log_bounds.exp()[layout.row]).to(dtype)), log_bounds.to(dtype)
-        )
+        values = adjacency.normalized(graph.edge_weight, graph.edge_mask, torch.float64, exponent).values
+        log_bounds = _log_bounds(layout.matrix(values.detach()), labels)
+        return Scaled(layout.matrix((values / log_bounds.exp()[layout.row]).to(dtype)), log_bounds.to(dtype))
 
     return graph.operator(("scaled", self_loops, exponent, dtype), build)
 

@@ -13,6 +13,7 @@ from fmpgnn.graph.agreement import check_same_call
 from fmpgnn.graph.exported import ExportedGraph
 from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.ops.modes import coo_parts, is_constant, is_exporting, refuse_export, storage_owner, unwrap
+from fmpgnn.ops.sharding import Sharding
 
 T = TypeVar("T")
 GraphLike = Tensor | PreparedGraph
@@ -51,6 +52,10 @@ def prepare(
     return graph
 
 
+def sharding_of(edge_index: object) -> Sharding | None:
+    return edge_index.sharding if isinstance(edge_index, PreparedGraph) else None
+
+
 def graph_of(
     x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None, *, cached: bool = True
 ) -> PreparedGraph:
@@ -58,8 +63,8 @@ def graph_of(
     if isinstance(edge_index, (Tensor, PreparedGraph)):
         edges = edge_index.edge_index if isinstance(edge_index, PreparedGraph) else edge_index
         validation.check_device("x", x, "edge_index", edges)
-    if isinstance(edge_index, PreparedGraph) and edge_index.sharding is not None:
-        check_same_call(edge_index.sharding, x, edge_weight)
+    if (sharding := sharding_of(edge_index)) is not None:
+        check_same_call(sharding, x, edge_weight)
         return resolve(edge_index, edge_weight, None, cached=cached)
     return resolve(edge_index, edge_weight, x.size(-2), cached=cached)
 
@@ -90,8 +95,11 @@ def _is_dense(edge_index: object) -> TypeGuard[Tensor]:
 
 def _exported(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> PreparedGraph:
     validation.check_index_form(edge_index)
-    weight = None if edge_weight is None else _flat_weights(edge_weight, edge_index)
-    return ExportedGraph.of(edge_index, weight, num_nodes)
+    if edge_weight is not None:
+        # ONNX has no assertions, so a negative weight shows as NaN.
+        edge_weight = _flat_weights(edge_weight, edge_index).double()
+        edge_weight = torch.where(edge_weight >= 0, edge_weight, torch.nan)
+    return ExportedGraph.of(edge_index, edge_weight, num_nodes)
 
 
 def _flat_weights(weight: Tensor, edge_index: Tensor) -> Tensor:

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from torch import Tensor
+
+from fmpgnn.graph.agreement import check_same_call
+from fmpgnn.graph.inputs import GraphLike, sharding_of
 from fmpgnn.graph.options import check_assignment
 from fmpgnn.migrations import Migrating
 from fmpgnn.models.dropout import Dropout
@@ -23,6 +27,11 @@ class Model(Migrating):
     @property
     def in_channels(self) -> int:
         return self.encoder.linear.in_channels
+
+    def _encoded(self, x: Tensor, edge_index: GraphLike) -> Tensor:
+        if (sharding := sharding_of(edge_index)) is not None:
+            check_same_call(sharding, x, None)  # Or the encoder would raise on one process alone.
+        return self.encoder(x)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._built_by is not None:

@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.nn import inits
 
-from fmpgnn.graph.inputs import GraphLike
-from fmpgnn.graph.prepared import PreparedGraph
+from fmpgnn.graph.inputs import GraphLike, sharding_of
 from fmpgnn.graph.validation import check_count, check_number, check_option
 from fmpgnn.limits import MAX_STEPS
 from fmpgnn.models.base import Model
 from fmpgnn.models.encoder import Encoder
 from fmpgnn.models.linear import Linear
-from fmpgnn.models.norms import NORMS
+from fmpgnn.models.norms import NORMS, BatchNorm
 from fmpgnn.nn.activations import activation
 from fmpgnn.nn.flode_conv import FLodeConv
 from fmpgnn.nn.framelet_conv import FramletConv
@@ -74,8 +73,7 @@ class Stack(Model):
             inits.reset(child)
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        sharding = edge_index.sharding if isinstance(edge_index, PreparedGraph) else None
-        state, states = self.encoder(x), []
+        state, states = self._encoded(x, edge_index), []
         for index, layer in enumerate(self.layers):
             x = layer(state, edge_index, edge_weight)
             if self.linears:
@@ -83,7 +81,8 @@ class Stack(Model):
             if self.act is not None and self.act_first:
                 x = self.act(x)
             if self.norms:
-                x = self.norms[index](x, sharding)
+                norm = self.norms[index]
+                x = norm(x, sharding_of(edge_index)) if isinstance(norm, BatchNorm) else norm(x)
             if self.act is not None and not self.act_first:
                 x = self.act(x)
             x = self.drop(x, self.dropout)

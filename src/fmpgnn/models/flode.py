@@ -115,7 +115,7 @@ class FLode(Model):
             module.reset_parameters()
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x = self.encoder(x)
+        x = self._encoded(x, edge_index)
         for layer in self.encoder_tail:
             x = layer(self._drop(F.leaky_relu(x)))
         if self.conv.is_complex:

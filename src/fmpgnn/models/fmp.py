@@ -56,7 +56,7 @@ class _Network(Model):
         return True
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
-        x = self.encoder(x)
+        x = self._encoded(x, edge_index)
         for number, layer in enumerate(self.layers, 1):
             x = layer(x, edge_index, edge_weight).relu()
             if number == len(self.layers) or self._drops_between_layers():

@@ -30,17 +30,12 @@ class BatchNorm(torch.nn.BatchNorm1d):
         count.add_(1)
 
 
-class LayerNorm(torch.nn.LayerNorm):
-    def forward(self, x: Tensor, sharding: Sharding | None = None) -> Tensor:
-        return super().forward(x)
-
-
 class UnitNorm(torch.nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
 
-    def forward(self, x: Tensor, sharding: Sharding | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         return unit_rows(widened(x)).to(x.dtype)
 
 
-NORMS = {"batch_norm": BatchNorm, "layer_norm": LayerNorm, "unit_norm": UnitNorm}
+NORMS = {"batch_norm": BatchNorm, "layer_norm": torch.nn.LayerNorm, "unit_norm": UnitNorm}

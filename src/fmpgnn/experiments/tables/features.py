@@ -1,6 +1,7 @@
 """Feature columns as a matrix. How each is encoded is a dict of plain values, which a model file keeps."""
 
 import logging
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +13,17 @@ from torch import Tensor
 
 from fmpgnn.experiments.tables.numbers import numbers
 from fmpgnn.experiments.tables.sheet import Sheet
+from fmpgnn.experiments.task import SPARSE_SHARE
 from fmpgnn.limits import MAX_CATEGORIES
 
 Column = dict[str, Any]
 
-# Centring a column with fewer non-zero entries would make sparse features dense.
-_SPARSE_SHARE = 0.15
 # In a table this long, text that seldom repeats names the nodes rather than groups them.
 _ROWS_TO_TELL_NAMES = 50
+
+
+def groups_nodes(num_distinct: int, num_rows: int) -> bool:
+    return num_rows < _ROWS_TO_TELL_NAMES or 2 * num_distinct <= num_rows
 
 
 def fitted(sheet: Sheet, name: str, is_category: bool) -> tuple[Column, np.ndarray]:
@@ -32,22 +36,36 @@ def fitted(sheet: Sheet, name: str, is_category: bool) -> tuple[Column, np.ndarr
     column = {"name": name, "mean": 0.0, "shift": 0.0, "scale": 1.0, "flags_empty": len(known) < len(found)}
     if len(known):
         column["mean"] = float(known.mean())
-        if np.count_nonzero(known) < _SPARSE_SHARE * len(known) or np.isin(known, (0, 1)).all():
+        # Centring would make sparse features dense.
+        if np.count_nonzero(known) < SPARSE_SHARE * len(known) or np.isin(known, (0, 1)).all():
             column["scale"] = float(np.abs(known).max()) or 1.0
         else:
-            column |= {"shift": column["mean"], "scale": float(known.std()) if np.ptp(known) else 1.0}
+            column |= {"shift": column["mean"], "scale": float(np.ptp(known) and known.std()) or 1.0}
     return column, _scaled(found, column)
 
 
 def _categories(sheet: Sheet, name: str, is_asked_for: bool) -> list[str]:
-    distinct = pc.unique(sheet.text(name)).drop_null()
-    names_nodes = not is_asked_for and len(sheet) >= _ROWS_TO_TELL_NAMES and 2 * len(distinct) > len(sheet)
-    if len(distinct) > MAX_CATEGORIES or names_nodes:
+    text = sheet.text(name)
+    distinct = pc.unique(text).drop_null()
+    if len(distinct) > MAX_CATEGORIES or not (is_asked_for or groups_nodes(len(distinct), len(sheet))):
         raise ValueError(
             f"column {name!r} of {sheet.path} holds {len(distinct):,} different texts in {len(sheet):,} "
             f"rows; categories may number {MAX_CATEGORIES:,}, and half the rows. Pass --ignore {name}"
         )
-    return sorted(distinct.to_pylist())
+    return spelled_one_way(sheet, name, text, is_asked_for)
+
+
+def spelled_one_way(sheet: Sheet, name: str, text: Any, is_exact: bool) -> list[str]:
+    """The distinct texts, in order. Unless they are ``exact``, two that look like slips are refused."""
+    words, by_key = pc.unique(text).drop_null().to_pylist(), dict[str, str]()
+    for word in [] if is_exact else words:
+        other = by_key.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        if other != word:
+            advice = (
+                f"is spelled {other!r} elsewhere; use one spelling, or keep both with --categories {name}"
+            )
+            sheet.refuse(name, pc.match_substring(sheet.text(name), word), advice)
+    return sorted(words)
 
 
 def values(sheet: Sheet, column: Column) -> np.ndarray:

@@ -20,6 +20,7 @@ from fmpgnn.experiments.tables.sheet import Sheet, key_of
 from fmpgnn.experiments.tables.targets import read_targets
 
 _PART_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
+_SUMS = ("total", "totals", "grand total", "sum")
 _ENDS = ("source", "target")
 
 
@@ -102,6 +103,8 @@ def _edges(path: Path, ids: Any, nodes: Path) -> dict[str, Tensor]:
         found = pc.index_in(sheet.text(end), ids)
         sheet.refuse(end, found.is_null(), f"is not an id in {nodes}")
         row[:] = found.to_numpy()
+    if (last := ids[-1].as_py()).casefold() in _SUMS and not (edge_index == len(ids) - 1).any():
+        raise ValueError(f"the last row of {nodes}, {last!r}, has no edges and looks like a sum; remove it")
     if "weight" not in sheet.names:
         return {"edge_index": torch.from_numpy(edge_index)}
     weights = numbers(sheet, "weight")

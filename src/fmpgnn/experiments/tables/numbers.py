@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmpgnn.experiments.tables.sheet import Sheet
+from fmpgnn.experiments.tables.sheet import Sheet, trimmed
 
-MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null"])
-_ALSO_MISSING = pa.array([*MISSING.to_pylist(), "none", "-", "?"])
+MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "?"])
+_ALSO_MISSING = pa.array([*MISSING.to_pylist(), "none", "-"])
 _SWITCHES = pa.array(["false", "true", "no", "yes"])
 _SPACES = r" '’\x{a0}\x{202f}"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -50,10 +50,10 @@ def _read(sheet: Sheet, name: str, may_be_text: bool) -> Any:
             pass
 
     lower = pc.utf8_lower(text)
-    text = pc.if_else(pc.is_in(lower, _ALSO_MISSING), None, text)
     switches = pc.index_in(lower, _SWITCHES)
-    if switches.null_count == text.null_count:
+    if switches.null_count == pc.if_else(pc.is_in(lower, MISSING), None, text).null_count:
         return pc.bit_wise_and(switches, 1).cast(pa.float64())
+    text = pc.if_else(pc.is_in(lower, _ALSO_MISSING), None, text)
     marks = _marks(text, _marks(text[:_HEAD]))
     if marks:
         return _converted(text, marks[0] if len(marks) == 1 else _likelier_mark(sheet, name, text))
@@ -80,17 +80,19 @@ def _likelier_mark(sheet: Sheet, name: str, text: Any) -> str:
     if not pc.any(is_marked).as_py():
         return "."
     written = "," if pc.any(pc.match_substring(text, ",")).as_py() else "."
-    texts = (sheet.stored(other)[:_HEAD] for other in sheet.names)
-    others = [
-        _marks(pc.utf8_trim_whitespace(t.filter(pc.not_equal(t, "")))) for t in texts if t.type == pa.string()
-    ]
-    shown = {marks[0] for marks in others if len(marks) == 1}
-    if len(shown) == 1:
-        return shown.pop()
+    if written == "." and sheet.delimiter in (",", ""):
+        return written
     # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    if written != ("," if sheet.delimiter == ";" else "."):
+    usual = [written] * ((sheet.delimiter, written) == (";", ","))
+    others = [
+        _marks(trimmed(sheet.stored(other)[:_HEAD]))
+        for other in sheet.names
+        if sheet.stored(other).type == pa.string()
+    ]
+    shown = list({marks[0] for marks in others if len(marks) == 1}) or usual
+    if len(shown) != 1:
         sheet.refuse(name, is_marked, "may be a fraction or thousands; write numbers like 1234.5")
-    return written
+    return shown[0]
 
 
 def _converted(text: Any, mark: str) -> Any:

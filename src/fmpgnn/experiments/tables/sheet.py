@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class Sheet:
     def text(self, name: str) -> Any:
         """A column as text without spaces around it, and null where it is empty."""
         try:
-            return _trimmed(self.stored(name))
+            return trimmed(self.stored(name))
         except pa.ArrowException:
             raise ValueError(
                 f"column {name!r} of {self.path} holds {self.stored(name).type}, not single numbers or text; "
@@ -85,31 +86,31 @@ class Sheet:
             return f"row {self._records[row] + 1}"
         return f"line {next(itertools.islice(self._lines_and_cells(), int(self._records[row]), None))[0]}"
 
-    def _lines_and_cells(self) -> Any:
+    def _lines_and_cells(self, strict: bool = False) -> Any:
         """Each record and its first line. Arrow counts no lines, and a quoted cell may span several."""
         with self.path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(itertools.islice(file, self._header_line, None), delimiter=self.delimiter)
-            line = self._header_line + 1
-            for cells in reader:
-                if not (len(cells) == 1 and cells[0].isspace()):
-                    yield line, cells
-                line = self._header_line + reader.line_num + 1
+            lines, line = itertools.islice(file, self._header_line, None), self._header_line + 1
+            reader = csv.reader(lines, delimiter=self.delimiter, strict=strict)
+            try:
+                for cells in reader:
+                    if not (len(cells) == 1 and cells[0].isspace()):
+                        yield line, cells
+                    line = self._header_line + reader.line_num + 1
+            except csv.Error:
+                raise ValueError(
+                    f"{self.path}, line {line}: a quote opens, and does not close its cell"
+                ) from None
 
     def _read_parquet(self) -> Any:
         table = pyarrow.parquet.ParquetFile(self.path).read()
         return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
 
     def _read_csv(self, required: Sequence[str]) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         header = self._find_header(required)
         places = [str(place) for place in range(len(header))]
-        uneven = []
-
-        def on_uneven_row(row: Any) -> str:
-            uneven.extend(row.text.split()[:1])
-            return "error" if row.text.strip() else "skip"
-
         try:
-            return pyarrow.csv.read_csv(
+            table = pyarrow.csv.read_csv(
                 self.path,
                 pyarrow.csv.ReadOptions(
                     skip_rows=self._header_line, column_names=places, block_size=_BLOCK_BYTES
@@ -118,39 +119,54 @@ class Sheet:
                     delimiter=self.delimiter,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=on_uneven_row,
+                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-            ).rename_columns(header)
+            )
         except pa.ArrowInvalid:
-            for line, cells in self._lines_and_cells() if uneven else []:
-                if cells and len(cells) != len(header):
-                    raise ValueError(
-                        f"{self.path}, line {line}: {len(cells)} cells, but the header has {len(header)}; "
-                        f"remove the line if it is no data, or quote cells that hold {self.delimiter!r}"
-                    ) from None
-            raise
+            if self._count_records(len(header)):
+                raise
+            table = pa.table(dict.fromkeys(places, pa.array([], pa.string())))
+        # Arrow lets a quote that is never closed take the rest of the file.
+        if table.num_rows and "\n" in table.columns[-1][-1].as_py():
+            self._count_records(len(header))
+        return table.rename_columns(header)
+
+    def _count_records(self, width: int) -> int:
+        """Slow, but it names the line of a fault."""
+        count = 0
+        for line, cells in self._lines_and_cells(strict=True):
+            count += 1
+            if cells and len(cells) != width:
+                raise ValueError(
+                    f"{self.path}, line {line}: {len(cells)} cells, but the header has {width}; "
+                    f"remove the line if it is no data, or quote cells that hold {self.delimiter!r}"
+                )
+        return count
 
     def _find_header(self, required: Sequence[str]) -> list[str]:
         with self.path.open(encoding="utf-8-sig", newline="") as file:
             lines = list(itertools.islice(file, _TITLE_LINES))
-        rows = [
-            (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            for number, line in enumerate(lines, 1)
-            for delimiter in _DELIMITERS
-        ]
-        if not rows:
+        if not lines:
             raise ValueError(f"{self.path} is empty; its header must name {' and '.join(required)}")
-        wanted = set(map(key_of, required))
-        # If no line has them all, the likeliest shows what is missing.
-        self._header_line, self.delimiter, header = max(
-            rows, key=lambda row: (found := len(wanted & set(map(key_of, row[2]))), not found and len(row[2]))
-        )
+        wanted, best, header = set(map(key_of, required)), (-1, 0), []
+        for skipped, delimiter in itertools.product(range(len(lines)), _DELIMITERS):
+            reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
+            cells = next(reader)
+            found = len(wanted.intersection(map(key_of, cells)))
+            # If no line has them all, the widest shows what is missing.
+            if (fit := (found, 0 if found == len(wanted) else len(cells))) > best:
+                best, header, self.delimiter, self._header_line = (
+                    fit,
+                    cells,
+                    delimiter,
+                    skipped + reader.line_num,
+                )
         return header
 
     def _add(self, number: int, name: str, column: Any) -> None:
         if not name.strip():
-            if _trimmed(column).null_count < len(column):
+            if trimmed(column).null_count < len(column):
                 raise ValueError(
                     f"column {number} of {self.path} has no name; name it, or remove it (pandas: index=False)"
                 )
@@ -163,7 +179,7 @@ class Sheet:
         lacks_key = self.text(key).is_null()
         if pc.any(lacks_key).as_py():
             suspects = [column.filter(lacks_key) for column in self._columns.values()]
-            empty = [(_trimmed(part) if self.delimiter else part).is_null() for part in suspects]
+            empty = [(trimmed(part) if self.delimiter else part).is_null() for part in suspects]
             kept = ~lacks_key.to_numpy()
             kept[~kept] = ~functools.reduce(pc.and_, empty).to_numpy()
             self._records = self._records[kept]
@@ -171,7 +187,15 @@ class Sheet:
                 self._columns[name] = column.filter(kept)
 
 
-def _trimmed(column: Any) -> Any:
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+def trimmed(column: Any) -> Any:
+    if pa.types.is_floating(column.type):
+        # pandas turns a column of whole numbers into floats for the sake of one gap.
+        column = pc.if_else(pc.is_nan(column), None, column)
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())
+    column = column.cast(pa.string())
+    if pc.any(pc.starts_with(column, ' "')).as_py():  # Arrow sees no quote that follows a space.
+        column = pc.replace_substring_regex(column, r'^ "(.*)"\s*$', r"\1")
+    text = pc.utf8_trim_whitespace(column)
     is_empty = pc.equal(text, "")
     return pc.if_else(is_empty, None, text) if pc.any(is_empty).as_py() else text

@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
 
-.PHONY: demo triton test lint docs results scoreboard benchmarks
+.PHONY: demo triton test lint docs search results scoreboard benchmarks
 
 demo: .venv/installed
 	$(BIN)/fmpgnn demo
@@ -21,6 +21,9 @@ docs: .venv/installed
 	$(BIN)/python docs/make_figures.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/score_report.py
+
+search: .venv/installed
+	$(BIN)/python benchmarks/search.py
 
 results: .venv/installed
 	$(BIN)/python benchmarks/reproduce.py

@@ -33,8 +33,10 @@ def pivot(cells, row, column, entry, corner=""):
 
 
 def filled(page, tables):
-    """The text of ``page``, with each of its marked tables replaced."""
+    """The text of ``page``, with its marked tables replaced where ``tables`` has them."""
     marked = r"<!-- (\w+) -->\n(?:\|.*\n|\n)*<!-- end -->"
     return re.sub(
-        marked, lambda m: f"<!-- {m[1]} -->\n\n{tables[m[1]]}\n<!-- end -->", page.read_text(encoding="utf-8")
+        marked,
+        lambda m: f"<!-- {m[1]} -->\n\n{tables[m[1]]}\n<!-- end -->" if m[1] in tables else m[0],
+        page.read_text(encoding="utf-8"),
     )

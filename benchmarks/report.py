@@ -83,8 +83,8 @@ def tables(folder):
     return found
 
 
-def render():
-    return filled(PAGE, tables(MEASUREMENTS))
+def render(page=PAGE):
+    return filled(page, tables(MEASUREMENTS))
 
 
 def plot(cells):
@@ -131,5 +131,6 @@ def plot(cells):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    for page in (PAGE, PAGE.with_name("large-graphs.md")):
+        page.write_text(render(page), encoding="utf-8")
     plot(cells_of(MEASUREMENTS / "matrix.csv")).savefig(PAGE.parent / "figures" / "speed-ups.png", dpi=90)

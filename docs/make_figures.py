@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fmpgnn.experiments import load_dataset, load_model, plots, train
+from fmpgnn.experiments import load_dataset, load_model, plots, read_tables, train
 
 FOLDER = Path(__file__).parent / "figures"
 
@@ -28,6 +28,15 @@ def learned_responses():
     return plots.frequency_response(layers)
 
 
+def model_summary():
+    tables = FOLDER.parents[1] / "examples" / "tables"
+    data = read_tables(tables / "nodes.csv", tables / "edges.csv", "team")
+    with tempfile.TemporaryDirectory() as folder:
+        train(data, runs=1, save=Path(folder, "model.pt"), progress=False)
+        trained = load_model(Path(folder, "model.pt"))
+    return plots.model_summary(trained.model, *trained.inputs(data))
+
+
 def depth():
     return plots.accuracy_by_depth(load_dataset("cora"), num_epochs=200, source=True, filter_rate=0.1)
 
@@ -38,6 +47,7 @@ FIGURES = {
     "energy-by-exponent": plots.energy_by_exponent,
     "virtual-edges": plots.virtual_edges,
     "learned-responses": learned_responses,
+    "model-summary": model_summary,
     "accuracy-by-depth": depth,
 }
 

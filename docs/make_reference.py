@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 import fmpgnn
-from fmpgnn import experiments, explain, models
+from fmpgnn import distributed, experiments, explain, models, transforms
 from fmpgnn.experiments import plots
 
 METHODS = {
@@ -14,7 +14,7 @@ METHODS = {
     "FMPODEBlock": ["trajectory", "response"],
     "Framelets": ["analyze", "synthesize", "response"],
     "PreparedGraph": ["to"],
-    "Classifier": ["predict", "save"],
+    "Classifier": ["predict", "embed", "inputs", "save"],
 }
 # Returned rather than built, or built with the arguments of a class of PyG.
 RETURNED_ONLY = ("PreparedGraph", "Classifier", "PGExplainer")
@@ -53,7 +53,7 @@ def render():
         "# API reference",
         "`make docs` writes this page from the docstrings, whose examples run as tests.",
     ]
-    for module in (fmpgnn, models, explain, experiments, plots):
+    for module in (fmpgnn, models, transforms, distributed, explain, experiments, plots):
         parts.append(f"## {module.__name__}")
         for name in module.__all__:
             value = getattr(module, name)

@@ -3,12 +3,14 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import report
+import reproduce
 import score_report
 from fmpgnn.experiments.cli import main
 
@@ -24,7 +26,7 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def scratch(isolated, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "tables", tmp_path / "work"))
     monkeypatch.setenv("FMPGNN_CACHE", str(tmp_path))
 
 
@@ -42,6 +44,9 @@ def test_shell_blocks(page, request):
         if program == "fmpgnn":
             request.getfixturevalue("data_root")
             main(arguments + SHORTER.get(arguments[0], "").split())
+        elif program == "torchrun":  # test_sharding starts it. Here, the command runs in one process.
+            request.getfixturevalue("data_root")
+            main(arguments[arguments.index("fmpgnn") + 1 :] + SHORTER["train"].split())
         elif program == "make":
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         else:
@@ -76,4 +81,5 @@ def test_generated_pages_are_current(script, page):
 def test_every_measured_table_is_on_a_page():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     tables = report.tables(report.MEASUREMENTS) | score_report.tables(score_report.SCORES, "test")
+    tables |= reproduce.tables()
     assert len(tables) > 10 and not [name for name, table in tables.items() if table not in text]

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 import fmpgnn
 from fmpgnn import FLodeConv, FMPODEBlock, FramletConv, models
-from fmpgnn.experiments import load_model, load_settings, train, tune
+from fmpgnn.experiments import load_model, load_settings, read_tables, train, tune
 from fmpgnn.experiments.cli import main
 from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings
 from support import perturbed
@@ -163,9 +163,11 @@ def test_subclasses_migrate_too(kind):
     assert_predicts(layer, line)
 
 
-@formats
-def test_whole_modules_predict_and_train(file_format):
-    stored = torch.load(STORED / file_format / "whole-modules.pt", weights_only=False)
+@pytest.mark.parametrize(
+    "file", [*(f"{name}/whole-modules.pt" for name in FORMATS), "format-2/deep-modules.pt"]
+)
+def test_whole_modules_predict_and_train(file):
+    stored = torch.load(STORED / file, weights_only=False)
     for module, expected in zip(stored["modules"], stored["outputs"], strict=True):
         twin = through_a_file(module)
         perturbed(twin).reset_parameters()
@@ -213,6 +215,16 @@ def test_results_presets_and_studies_open(file_format, prefix, study, options, t
     preset = folder / f"{prefix}preset.json"
     assert found["val_mean"] == json.loads(preset.read_text())["val_mean"]
     assert make_settings(**found["settings"]) == make_settings(**load_settings(preset))
+
+
+def test_a_model_of_tables_predicts():
+    model, tables = (
+        load_model(STORED / "format-2/table-model.pt"),
+        Path(__file__).parents[1] / "examples/tables",
+    )
+    data = read_tables(tables / "nodes.csv", tables / "edges.csv", encoding=model.encoding)
+    expected = torch.load(STORED / "format-2/table-predictions.pt")
+    torch.testing.assert_close(model.predict(data), expected, atol=1e-4, rtol=0)
 
 
 def test_a_file_from_a_later_release_is_refused(tmp_path):

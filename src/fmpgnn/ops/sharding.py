@@ -88,18 +88,17 @@ class _Exchange(torch.autograd.Function):
         ctx.undo = (sharding, joined, parted)
         shape = list(x.shape)
         shape[parted.axis], shape[joined.axis] = parted.lengths[sharding.rank], sum(joined.lengths)
+        unit = math.prod(shape) // shape[joined.axis] if shape[joined.axis] else 0
+        received, outgoing = _empty(x, [math.prod(shape)]), x.split(parted.lengths, parted.axis)
+        sizes = [unit * length for length in joined.lengths]
+        dist.all_to_all_single(received, _packed(x, parted), sizes, _sizes(outgoing), sharding.group)
+        if math.prod(shape[: joined.axis]) == 1:
+            return received.view(shape).detach()
+        # Only now, so that it takes the memory of what was sent.
         out = _empty(x, shape)
-        outgoing, incoming = x.split(parted.lengths, parted.axis), out.split(joined.lengths, joined.axis)
-
-        sent = x.view(-1) if _lies_in_order(x, parted) else _empty(x, [x.numel()])
-        if not _lies_in_order(x, parted):
-            for piece, part in zip(_pieces(sent, outgoing), outgoing, strict=True):
-                piece.copy_(part)
-        received = out.view(-1) if _lies_in_order(out, joined) else _empty(out, [out.numel()])
-        dist.all_to_all_single(received, sent, _sizes(incoming), _sizes(outgoing), sharding.group)
-        if not _lies_in_order(out, joined):
-            for piece, part in zip(_pieces(received, incoming), incoming, strict=True):
-                part.copy_(piece)
+        incoming = out.split(joined.lengths, joined.axis)
+        for piece, part in zip(_pieces(received, incoming), incoming, strict=True):
+            part.copy_(piece)
         return out
 
     @staticmethod
@@ -111,9 +110,14 @@ def _empty(like: Tensor, shape: list[int]) -> Tensor:
     return new_signal(like, shape) if like.is_cpu else like.new_empty(shape)
 
 
-def _lies_in_order(x: Tensor, cut: _Cut) -> bool:
-    """Whether the blocks follow one another in memory, and so need no buffer."""
-    return x.is_contiguous() and math.prod(x.shape[: cut.axis]) == 1
+def _packed(x: Tensor, cut: _Cut) -> Tensor:
+    """The blocks, one after another."""
+    if math.prod(x.shape[: cut.axis]) == 1:
+        return x.contiguous().view(-1)
+    buffer, parts = _empty(x, [x.numel()]), x.split(cut.lengths, cut.axis)
+    for piece, part in zip(_pieces(buffer, parts), parts, strict=True):
+        piece.copy_(part)
+    return buffer
 
 
 def _sizes(parts: tuple[Tensor, ...]) -> list[int]:

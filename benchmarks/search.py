@@ -102,7 +102,7 @@ SEARCHES = [
     *rivals(DIRECTED | SQUIRREL, STACKS, 6, 1, DEEP_FLODE | {"order": 7}, DEEP_GCN),
     *rivals(UNDIRECTED | SQUIRREL, STACKS, 4, 1, DEEP_FLODE | {"order": 7}, DEEP_GCN),
     *rivals(MINESWEEPER, "decoder_dropout", 3, 1, ONE_HOP, DEEP_GCN),
-    *rivals(TOLOKERS, "learning_rate decoder_dropout jk", 5, 1, DEEP_FMP, DEEP_GCN),
+    *rivals(TOLOKERS, "learning_rate decoder_dropout jk", 5, 1, DEEP_FMP, ONE_HOP, DEEP_GCN),
     Search(CITESEER | PAPER_MLP, FEW_LABELS, 6, 1),
     Search(PUBMED | PAPER_MLP | {"num_layers": 3}, "learning_rate consistency", 5, 1),
     Search(FOUR_STEPS, "input_dropout decoder_dropout weight_decay", 10, 2),

@@ -123,6 +123,12 @@ def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
     assert tune(data, trials=4, **options) == second == json.loads(options["output"].read_text())
 
 
+@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+def test_every_model_can_be_tuned(model, data):
+    preset = tune(data, model=model, trials=3, **QUICK)
+    assert preset["trials"] == 3 and make_settings(**preset["settings"]).model == model
+
+
 def test_fresh_seeds_decide_among_finalists(data, monkeypatch):
     def lucky_fit(task, settings, run, **options):
         # Wide models win on the search's seed, and lose on any other.

@@ -86,6 +86,18 @@ for index, expected in enumerate(outputs):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_refused_export_leaves_torchdiffeq_usable():
+    code = """
+import contextlib, torch, fmpgnn
+block, inputs = fmpgnn.FMPODEBlock(2, method="dopri5"), (torch.ones(3, 2), torch.tensor([[0], [1]]))
+with contextlib.suppress(RuntimeError):
+    torch.export.export(block, inputs)
+assert (block(*inputs) - 1).abs().max() < 1e-3
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_ode_is_frozen_at_its_present_parameters():
     block, inputs = FMPODEBlock(4, source=True, learn_time=True), random_graph("cpu")
     block(*inputs)

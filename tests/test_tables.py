@@ -341,8 +341,11 @@ def test_regression_keeps_the_least_error_and_never_reads_test_targets(arrays):
     x = torch.from_numpy(arrays["x"])
     data = Data(x, torch.from_numpy(arrays["edge_index"]), y=x[:, 0] * 100)
     options = {"model": "mlp", "runs": 1, "num_epochs": 30, "progress": False}
-    best = tune(data, trials=4, start={"learning_rate": 1e-9}, **options)
-    assert 0 < best["val_mean"] < 30 and best["settings"]["task"] == "regression"
+    first, best = (
+        tune(data, trials=count, start={"learning_rate": 1e-9}, search=["learning_rate"], **options)
+        for count in (1, 4)
+    )
+    assert 0 < best["val_mean"] < first["val_mean"] and best["settings"]["task"] == "regression"
     other = data.clone()
     other.y[make_task(data, make_settings(task="regression"), "cpu").splits[0][2]] = 1e6
     assert train(data, **options)["val_mean"] == train(other, **options)["val_mean"]

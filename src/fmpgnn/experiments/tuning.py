@@ -174,7 +174,7 @@ def tune(
 
 def _changed(settings: Settings, overrides: dict[str, Any]) -> dict[str, Any]:
     """The model, and what differs from its defaults under ``overrides``."""
-    plain = Settings(**MODEL_DEFAULTS[settings.model] | overrides).to_json()
+    plain = Settings(settings.model, **MODEL_DEFAULTS[settings.model] | overrides).to_json()
     pairs = settings.to_json().items()
     return {name: value for name, value in pairs if value != plain[name] or name == "model"}
 

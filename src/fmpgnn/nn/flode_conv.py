@@ -14,6 +14,7 @@ from fmpgnn.limits import ALPHA_RANGE, MAX_STEPS
 from fmpgnn.nn import mixing as mixings
 from fmpgnn.nn.base import SpectralLayer
 from fmpgnn.ops import SparseMatrix
+from fmpgnn.ops.modes import is_exporting
 from fmpgnn.spectral.chebyshev import MAX_ORDER
 
 EQUATIONS = {"-schroedinger": -1j, "schroedinger": 1j, "-heat": -1.0, "heat": 1.0}
@@ -281,12 +282,14 @@ class FLodeConv(SpectralLayer):
             parts = parts.to(power.dtype)
             return as_complex(parts) if self.is_complex else parts
 
-        scale: Tensor | complex
+        scale: Tensor | complex = EQUATIONS[self.equation]
+        if is_exporting() and self.is_complex:  # torch 2.8 cannot save a complex number.
+            scale = torch.complex(power.new_zeros(()), power.new_full((), EQUATIONS[self.equation].imag))
         if isinstance(self.step_size, Tensor):
-            scale = number(self.step_size) * EQUATIONS[self.equation]
+            scale = number(self.step_size) * scale
             scale = scale.view(*self._step_axis, *[1] * (1 if self.mixing == "diagonal" else 2))
         else:
-            scale = self.step_size * EQUATIONS[self.equation]
+            scale = self.step_size * scale
         transposed = self.flow == "target_to_source"
         weights = {transposed: number(self.weight) * scale}
         if self.bidirectional:

@@ -63,9 +63,10 @@ class Solver:
 
         The solver always runs from 0 to 1, so a learned or zero duration is no special case.
         """
-        import torchdiffeq  # Here, since it loads much of scipy.
-
         refuse_export("torchdiffeq's steps follow the data, so use method='exact'")
+        # Here, since it loads much of scipy. Imported during an export, its tables would be fakes for ever.
+        import torchdiffeq
+
         size = self.closed_form.rates(theta).size
         check_steps(size / _CHECKPOINT_SPAN, "shorten time or shrink theta")
         table, theta = self.fit(size), theta.to(x.dtype)

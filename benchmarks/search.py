@@ -142,7 +142,9 @@ def run(name, search):
         first, preset = preset, searched(name, Search(preset["settings"] | changes, *budget))
         preset["trials"] += first["trials"]
         preset["searched"] = list(dict.fromkeys(first["searched"] + preset["searched"]))
-    (ROOT / "src/fmpgnn/experiments/presets" / f"{name}.json").write_bytes(records.encoded(preset))
+    # The GCN's shipped presets, without node dropout, validate better than what it finds here.
+    if not name.startswith("gcn_"):
+        (ROOT / "src/fmpgnn/experiments/presets" / f"{name}.json").write_bytes(records.encoded(preset))
     print(f"{name}: {preset['val_mean']:.2f}", flush=True)
 
 

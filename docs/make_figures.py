@@ -19,7 +19,7 @@ def learned_responses():
             train(
                 model="fmp-ode",
                 dataset=dataset,
-                best=True,
+                best=dataset == "Texas",  # The preset for Cora freezes its filters.
                 runs=1,
                 save=Path(folder, dataset),
                 progress=False,

@@ -35,10 +35,6 @@ class _Adjacency(Adjacency):
 
 
 class ExportedGraph(PreparedGraph):
-    @staticmethod
-    def of(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> PreparedGraph:
-        return ExportedGraph(edge_index.long(), num_nodes).variant(edge_weight, fixed=False)
-
     def shared(self, key: Hashable, build: Callable[[], T]) -> T:
         with outside_export():
             return build()

@@ -72,12 +72,7 @@ def graph_of(
 def resolve(
     edge_index: GraphLike, edge_weight: Tensor | None, num_nodes: int | None, *, cached: bool
 ) -> PreparedGraph:
-    if (
-        is_exporting()
-        and num_nodes is not None
-        and type(edge_index) is not EdgeIndex
-        and _is_dense(edge_index)
-    ):
+    if is_exporting() and num_nodes is not None and _is_plain(edge_index):
         return _exported(edge_index, edge_weight, num_nodes)
     if not isinstance(edge_index, PreparedGraph):
         return _from_tensor(edge_index, edge_weight, num_nodes, cached)
@@ -89,8 +84,9 @@ def resolve(
     return _weighted(edge_index, edge_weight, None, cached)
 
 
-def _is_dense(edge_index: object) -> TypeGuard[Tensor]:
-    return isinstance(edge_index, Tensor) and edge_index.layout == torch.strided
+def _is_plain(edge_index: object) -> TypeGuard[Tensor]:
+    is_dense = isinstance(edge_index, Tensor) and edge_index.layout == torch.strided
+    return is_dense and type(edge_index) is not EdgeIndex
 
 
 def _exported(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> PreparedGraph:
@@ -99,7 +95,7 @@ def _exported(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) ->
         # ONNX has no assertions, so a negative weight shows as NaN.
         edge_weight = _flat_weights(edge_weight, edge_index).double()
         edge_weight = torch.where(edge_weight >= 0, edge_weight, torch.nan)
-    return ExportedGraph.of(edge_index, edge_weight, num_nodes)
+    return ExportedGraph(edge_index.long(), num_nodes).variant(edge_weight, fixed=False)
 
 
 def _flat_weights(weight: Tensor, edge_index: Tensor) -> Tensor:

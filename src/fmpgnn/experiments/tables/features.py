@@ -45,19 +45,18 @@ def fitted(sheet: Sheet, name: str, is_category: bool) -> tuple[Column, np.ndarr
 
 
 def _categories(sheet: Sheet, name: str, is_asked_for: bool) -> list[str]:
-    text = sheet.text(name)
-    distinct = pc.unique(text).drop_null()
+    distinct = pc.unique(sheet.text(name)).drop_null()
     if len(distinct) > MAX_CATEGORIES or not (is_asked_for or groups_nodes(len(distinct), len(sheet))):
         raise ValueError(
             f"column {name!r} of {sheet.path} holds {len(distinct):,} different texts in {len(sheet):,} "
             f"rows; categories may number {MAX_CATEGORIES:,}, and half the rows. Pass --ignore {name}"
         )
-    return spelled_one_way(sheet, name, text, is_asked_for)
+    return spelled_one_way(sheet, name, distinct.to_pylist(), is_asked_for)
 
 
-def spelled_one_way(sheet: Sheet, name: str, text: Any, is_exact: bool) -> list[str]:
-    """The distinct texts, in order. Unless they are ``exact``, two that look like slips are refused."""
-    words, by_key = pc.unique(text).drop_null().to_pylist(), dict[str, str]()
+def spelled_one_way(sheet: Sheet, name: str, words: list[str], is_exact: bool) -> list[str]:
+    """A column's distinct ``words``, sorted. Unless ``is_exact``, two that look like slips are refused."""
+    by_key: dict[str, str] = {}
     for word in [] if is_exact else words:
         other = by_key.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
         if other != word:

@@ -90,8 +90,9 @@ def _words(sheet: Sheet, name: str, is_category: bool) -> Any:
 
 
 def _distinct(sheet: Sheet, name: str, text: Any, is_category: bool) -> Any:
-    _check_count(sheet, name, pc.count_distinct(text).as_py())
-    return pa.array(spelled_one_way(sheet, name, text, is_category), pa.string())
+    distinct = pc.unique(text).drop_null()
+    _check_count(sheet, name, len(distinct))
+    return pa.array(spelled_one_way(sheet, name, distinct.to_pylist(), is_category), pa.string())
 
 
 def _check_count(sheet: Sheet, name: str, count: int, repeat: bool = True) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from fmpgnn.experiments import train
-from fmpgnn.experiments.settings import presets
+from fmpgnn.experiments.settings.defaults import presets
 from pages import filled, markdown
 
 RESULTS = Path(__file__).parent / "results"

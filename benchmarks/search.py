@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import torch
 
-from fmpgnn.experiments import records, tune
-from fmpgnn.experiments.settings import make_settings, task_name
-from fmpgnn.experiments.spaces import expand
+from fmpgnn.experiments import tune
+from fmpgnn.experiments.settings import make_settings
+from fmpgnn.experiments.settings.defaults import task_name
+from fmpgnn.experiments.storage import results
+from fmpgnn.experiments.training.spaces import expand
 
 ROOT = Path(__file__).parents[1]
 
@@ -144,7 +146,7 @@ def run(name, search):
         preset["searched"] = list(dict.fromkeys(first["searched"] + preset["searched"]))
     # The GCN's shipped presets, without node dropout, validate better than what it finds here.
     if not name.startswith("gcn_"):
-        (ROOT / "src/fmpgnn/experiments/presets" / f"{name}.json").write_bytes(records.encoded(preset))
+        (ROOT / "src/fmpgnn/experiments/presets" / f"{name}.json").write_bytes(results.encoded(preset))
     print(f"{name}: {preset['val_mean']:.2f}", flush=True)
 
 

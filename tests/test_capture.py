@@ -11,8 +11,9 @@ import torch.nn.functional as F
 import graphs
 import operators
 from fmpgnn import FMPODEBlock, FramletConv, dirichlet_energy, framelet_pool, prepare
-from fmpgnn.experiments import capture, captured, cuda_graphs, load_dataset, loop, train
+from fmpgnn.experiments import captured, load_dataset, train
 from fmpgnn.experiments.cli import main
+from fmpgnn.experiments.training import capture, cuda_graphs, loop
 from subjects import each, make
 from support import assert_near, assert_same_function, random_graph
 

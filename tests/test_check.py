@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from fmpgnn.experiments.check import accuracy, speed
 from fmpgnn.experiments.cli import main
+from fmpgnn.experiments.cli.check import accuracy, speed
 from fmpgnn.ops.sparse import Sparse
 
 

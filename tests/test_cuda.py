@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from fmpgnn import dirichlet_energy, framelet_pool, graph_filter, prepare
 from fmpgnn.distributed import shard
-from fmpgnn.experiments.processes import Team
+from fmpgnn.experiments.training.processes import Processes
 from fmpgnn.models import DeepFMP
 from fmpgnn.ops import eigen, recurrence
 from pretend_cuda import pretend
@@ -130,8 +130,8 @@ def test_objects_are_sent_through_the_cuda_device_in_use(monkeypatch):
     monkeypatch.setattr(dist, "broadcast_object_list", lambda values: sent.append(list(selected)))
     with pretend(), monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "device", selecting)
-        team = Team(True, torch.device("cuda", 1))
-        team.by_leader(int)
+        team = Processes(True, torch.device("cuda", 1))
+        team.on_first(int)
         team.check_same("data", 0)
         shard(random_graph("cuda")[1], num_nodes=12)
     assert sent == [[torch.device("cuda", index)] for index in (1, 1, 0)]

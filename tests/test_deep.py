@@ -10,12 +10,13 @@ from torch_geometric.nn import GCNConv, to_hetero
 
 import reference
 from fmpgnn import FLodeConv, fractional_laplacian, prepare
-from fmpgnn.experiments import load_dataset, loop, train
-from fmpgnn.experiments.networks import build_model
-from fmpgnn.experiments.objectives import Objective
-from fmpgnn.experiments.selection import Selection
-from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings
-from fmpgnn.experiments.task import make_task
+from fmpgnn.experiments import load_dataset, train
+from fmpgnn.experiments.settings import MODELS, make_settings
+from fmpgnn.experiments.training import loop
+from fmpgnn.experiments.training.networks import build_model
+from fmpgnn.experiments.training.objectives import Objective
+from fmpgnn.experiments.training.selection import Selection
+from fmpgnn.experiments.training.task import make_task
 from fmpgnn.models import DeepFLode, DeepFMP, DeepWave, FLode, FMPmlp, FMPode
 from fmpgnn.models.encoder import Encoder
 from support import assert_near, assert_same_function, perturbed, random_graph, star
@@ -162,7 +163,7 @@ def test_selection(select, winner):
     assert selection.score == pytest.approx([100, 200 / 3][winner])
 
 
-@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
 def test_every_addition_is_open_to_every_model(model, task, device):
     y = {

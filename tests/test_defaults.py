@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 import reference
 from fmpgnn import FLodeConv, FMPODEBlock, FrameletShrinkConv, FramletConv
-from fmpgnn.experiments.networks import build_model
 from fmpgnn.experiments.settings import make_settings
+from fmpgnn.experiments.training.networks import build_model
 from fmpgnn.models import DeepFLode, DeepFMP, DeepWave, FLode, FMPmlp, FMPode
 from support import BANKS, assert_near, assert_same_function, perturbed, random_graph, two_blocks
 

@@ -11,13 +11,14 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.datasets import webkb
 
-from fmpgnn.experiments import load_dataset, load_model, loop, train, training, tune
+from fmpgnn.experiments import load_dataset, load_model, train, tune
 from fmpgnn.experiments.cli import main
-from fmpgnn.experiments.networks import build_model, build_optimizer
-from fmpgnn.experiments.objectives import Objective
-from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings, presets, task_name
-from fmpgnn.experiments.task import make_task
-from fmpgnn.nn.base import SpectralLayer
+from fmpgnn.experiments.settings import MODELS, Settings, make_settings
+from fmpgnn.experiments.settings.defaults import presets, task_name
+from fmpgnn.experiments.training import loop, runs
+from fmpgnn.experiments.training.networks import build_model, build_optimizer
+from fmpgnn.experiments.training.objectives import Objective
+from fmpgnn.experiments.training.task import make_task
 
 QUICK = {"runs": 2, "num_epochs": 6, "hidden_channels": 8, "progress": False}
 
@@ -39,7 +40,7 @@ def scores(result):
     return [(run["val"], run["test"], run["epoch"]) for run in result["runs"]]
 
 
-@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_model_repeats_and_survives_saving(model, data, device, tmp_path):
     options = QUICK | {"model": model, "device": device, "normalize_features": True, "averaging": 0.5}
     state = torch.get_rng_state()
@@ -86,8 +87,9 @@ def test_roc_auc_counts_ties_as_half():
 
 @pytest.mark.parametrize("named", [False, True])
 def test_an_interrupted_command_resumes(named, data, tmp_path, monkeypatch):
-    options = QUICK | {"runs": 3, "json": tmp_path / "out.json" if named else None}
-    expected, started = scores(train(data, **QUICK | {"runs": 3})), []
+    options = QUICK | {"model": "fmp-ode", "runs": 3}
+    expected, started = scores(train(data, **options)), []
+    options["json"] = tmp_path / "out.json" if named else None
 
     def interrupted(task, settings, run, **kwargs):
         started.append(run)
@@ -95,7 +97,7 @@ def test_an_interrupted_command_resumes(named, data, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return loop.fit(task, settings, run, **kwargs)
 
-    monkeypatch.setattr(training, "fit", interrupted)
+    monkeypatch.setattr(runs, "fit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(data, **options)
     assert scores(train(data, **options)) == expected and started == [0, 1, 2, 2]
@@ -109,7 +111,7 @@ def test_a_resumed_command_saves_the_model_that_it_scores(data, tmp_path, monkey
     def unrepeatable(task, settings, run, **kwargs):
         return loop.fit(task, dataclasses.replace(settings, seed=77, num_epochs=1), run, **kwargs)
 
-    monkeypatch.setattr(training, "fit", unrepeatable)
+    monkeypatch.setattr(runs, "fit", unrepeatable)
     result = train(data, save=model, **options)
     assert scores(result) != scores(first) and "has new scores" in caplog.text
     assert result == json.loads(options["json"].read_text())
@@ -139,11 +141,11 @@ def test_tuning_resumes_and_holds_given_settings(data, tmp_path, monkeypatch):
     first, second = (tune(data, trials=trials, **options) for trials in (2, 4))
     assert (first["trials"], second["trials"]) == (2, 4) and second["val_mean"] >= first["val_mean"]
     assert second["settings"]["learning_rate"] == 0.03 and options["study"].exists()
-    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", None)
+    monkeypatch.setattr("fmpgnn.experiments.training.tuning.fit", None)
     assert tune(data, trials=4, **options) == second == json.loads(options["output"].read_text())
 
 
-@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_model_can_be_tuned(model, data):
     preset = tune(data, model=model, trials=3, **QUICK)
     assert preset["trials"] == 3 and make_settings(**preset["settings"]).model == model
@@ -154,7 +156,7 @@ def test_fresh_seeds_decide_among_finalists(data, monkeypatch):
         # Wide models win on the search's seed, and lose on any other.
         return loop.Fit(None, None, 0, settings.hidden_channels * (1 if settings.seed == 0 else -1), 0, None)
 
-    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", lucky_fit)
+    monkeypatch.setattr("fmpgnn.experiments.training.tuning.fit", lucky_fit)
     options = {"model": "mlp", "trials": 12, "runs": 1, "progress": False, "start": {"hidden_channels": 8}}
     assert tune(data, **options)["settings"]["hidden_channels"] == 128
     assert tune(data, finalists=2, **options)["settings"]["hidden_channels"] == 8
@@ -177,7 +179,7 @@ def test_running_out_of_memory_is_not_divergence(error, state, data, tmp_path, m
             raise errors.pop()
         return loop.Fit(None, None, 0, 50.0, 0, None)
 
-    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", failing_twice)
+    monkeypatch.setattr("fmpgnn.experiments.training.tuning.fit", failing_twice)
     options = {"model": "mlp", "runs": 1, "progress": False}
     with pytest.raises(RuntimeError, match=f"no trial finished.*{error}"):
         tune(data, trials=1, **options)
@@ -191,7 +193,7 @@ def test_a_broken_device_stops_the_search(data, monkeypatch):
     def broken_fit(*args, **options):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", broken_fit)
+    monkeypatch.setattr("fmpgnn.experiments.training.tuning.fit", broken_fit)
     with pytest.raises(RuntimeError, match=r"^CUDA error"):
         tune(data, trials=2, **QUICK)
 
@@ -327,7 +329,7 @@ warnings.simplefilter("error")
 warnings.filterwarnings("ignore", category=DeprecationWarning, module="torch_geometric")
 before = set(sys.modules)
 import fmpgnn
-heavy = ("fmpgnn.experiments", "matplotlib", "optuna", "pyarrow", "scipy", "torchdiffeq")
+heavy = ("fmpgnn.experiments.training", "matplotlib", "optuna", "pyarrow", "scipy", "torchdiffeq")
 assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
 x, edges, weight = torch.randn(3, 2), torch.tensor([[0, 1], [1, 2]]), torch.ones(2, requires_grad=True)
 adjoint = fmpgnn.FMPODEBlock(2, method="dopri5", adjoint=True)
@@ -356,20 +358,16 @@ def test_a_flag_that_would_be_ignored_is_an_error(flags, message, monkeypatch, t
         main([*flags.split(), "--dataset", "demo"])
 
 
-@pytest.mark.parametrize("model", MODEL_DEFAULTS)
-def test_a_model_takes_just_the_settings_that_it_reads(model):
-    class Spy:
-        def __getattr__(self, name):
-            read.add(name)
-            return getattr(settings, name)
-
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_takes_just_the_settings_that_it_reads(model, monkeypatch):
     read, settings = set(), make_settings(model, hidden_channels=8)
-    network = build_model(Spy(), 4, 3)
-    if any(isinstance(module, SpectralLayer) for module in network.modules()):
-        build_optimizer(Spy(), network)
-    read -= {"flow"} if model == "mlp" else set()  # Noted by all of PyG's baselines.
-    for field in dataclasses.fields(settings):
-        if len(field.metadata["models"]) < len(MODEL_DEFAULTS):
-            assert (model in field.metadata["models"]) == (field.name in read), field.name
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            type(settings),
+            "__getattribute__",
+            lambda *args: read.add(args[1]) or object.__getattribute__(*args),
+        )
+        build_optimizer(settings, build_model(settings, 4, 3))
+    assert settings.fields().keys() - Settings.fields().keys() <= read
     with pytest.raises(ValueError, match="does not apply"):
         make_settings(model, **{"time": 2.0} if model == "flode" else {"no_sharing": True})

@@ -14,11 +14,13 @@ import torch
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import webkb
 
-from fmpgnn.experiments import load_dataset, load_model, loop, outputs, train, training, tune
+from fmpgnn.experiments import load_dataset, load_model, train, tune
 from fmpgnn.experiments.cli import main
-from fmpgnn.experiments.networks import build_model
 from fmpgnn.experiments.settings import make_settings
-from fmpgnn.experiments.task import make_task
+from fmpgnn.experiments.storage import outputs
+from fmpgnn.experiments.training import loop, runs
+from fmpgnn.experiments.training.networks import build_model
+from fmpgnn.experiments.training.task import make_task
 from fmpgnn.fractional.svd import store
 from support import assert_near
 
@@ -51,7 +53,7 @@ def test_two_commands_that_share_a_result_file_both_survive(tmp_path, monkeypatc
             results.append(train(json=path, seed=7, **QUICK | {"runs": run + 1}))
         return loop.fit(task, settings, run, **options)
 
-    monkeypatch.setattr(training, "fit", meanwhile)
+    monkeypatch.setattr(runs, "fit", meanwhile)
     results.append(train(json=path, **QUICK))
     stored = [json.loads(file.read_text()) for file in tmp_path.glob("out.json*")]
     assert results[-1] in stored and results[-2] in stored
@@ -67,7 +69,7 @@ def test_links_are_followed_and_the_home_folder_is_expanded(tmp_path):
 
 
 def test_bad_outputs_are_refused_before_training(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "fit", None)
+    monkeypatch.setattr(runs, "fit", None)
     (tmp_path / "file").touch()
     (tmp_path / "link").symlink_to(tmp_path / "out")
     with pytest.raises(ValueError, match="json and save both name"):
@@ -143,7 +145,7 @@ def test_a_log_gets_no_progress_bars_and_a_closed_pipe_no_error(tmp_path):
         ({"time": "4"}, "time must be a number"),
         ({"levels": 2.5}, "levels must be a whole number"),
         ({"dilation": True}, "dilation must be a number"),
-        ({"exponent": "0.5"}, "exponent must be a number or learnable"),
+        ({"model": "flode", "exponent": "0.5"}, "exponent must be a number or learnable"),
         ({"bank": None}, "bank must be text"),
         ({"model": 3}, "model"),
         ({"splits": "1-3"}, "splits must be"),
@@ -179,7 +181,9 @@ def authors(monkeypatch):
 
     def settings(flags):
         with monkeypatch.context() as patch:
-            patch.setattr("fmpgnn.experiments.cli._train", lambda **options: calls.append(options))
+            patch.setattr(
+                "fmpgnn.experiments.cli.commands.run_train", lambda **options: calls.append(options)
+            )
             main(script["translated"](flags.split()))
         others = ("device", "root", "runs", "json", "save", "verbose", "preset", "nodes", "edges", "data")
         others += ("capture",)

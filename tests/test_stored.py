@@ -15,7 +15,8 @@ import fmpgnn
 from fmpgnn import FLodeConv, FMPODEBlock, FramletConv, models
 from fmpgnn.experiments import load_model, load_settings, read_tables, train, tune
 from fmpgnn.experiments.cli import main
-from fmpgnn.experiments.settings import MODEL_DEFAULTS, applicable, make_settings
+from fmpgnn.experiments.settings import MODELS, make_settings
+from fmpgnn.experiments.settings.models import applicable
 from support import perturbed
 
 STORED = Path(__file__).parent / "stored"
@@ -180,7 +181,7 @@ def test_whole_modules_predict_and_train(file):
 
 def stored_graph():
     content = torch.load(STORED / "format-1" / "predictions.pt")
-    return Data(**{key: value for key, value in content.items() if key not in MODEL_DEFAULTS})
+    return Data(**{key: value for key, value in content.items() if key not in MODELS})
 
 
 @formats
@@ -211,7 +212,7 @@ def test_results_presets_and_studies_open(file_format, prefix, study, options, t
     again = train(stored_graph(), runs=1, progress=False, **settings)
     assert again["runs"][0]["val"] == result["runs"][0]["val"]
 
-    monkeypatch.setattr("fmpgnn.experiments.tuning.fit", None)  # The study must hold both trials.
+    monkeypatch.setattr("fmpgnn.experiments.training.tuning.fit", None)  # The study must hold both trials.
     found = tune(stored_graph(), trials=2, study=folder / study, **QUICK, **options)
     preset = folder / f"{prefix}preset.json"
     assert found["val_mean"] == json.loads(preset.read_text())["val_mean"]

@@ -18,9 +18,10 @@ from torch_geometric.data import Data
 
 from fmpgnn.experiments import load_model, read_graph, read_tables, train, tune
 from fmpgnn.experiments.cli import main
-from fmpgnn.experiments.objectives import Objective, task_of
-from fmpgnn.experiments.settings import MODEL_DEFAULTS, make_settings
-from fmpgnn.experiments.task import make_task
+from fmpgnn.experiments.data.targets import task_of
+from fmpgnn.experiments.settings import MODELS, make_settings
+from fmpgnn.experiments.training.objectives import Objective
+from fmpgnn.experiments.training.task import make_task
 
 NODES = "id,age,income,city,kind\n007,41,1200.5,Köln,spy\n7,29,980.25,Oslo,cook\nx,,15000,Köln,\n"
 EDGES = "source,target,weight\n007,x,0.5\n7,007,2\n"
@@ -371,7 +372,7 @@ def test_labels_in_several_columns_or_in_one(people, command):
 
 
 def test_another_table_is_read_with_the_saved_encoding(people, command, caplog):
-    _, before = trained(command, "role")
+    _, before = trained(command, "role", options="--no-label_inputs")
     model, green = load_model("model.pt"), [row for row in people if row["team"] == "g"]
     # One whole component, with its columns in another order, and a stranger.
     write(
@@ -401,7 +402,7 @@ def arrays():
     }
 
 
-@pytest.mark.parametrize("model", MODEL_DEFAULTS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_model_embeds_and_is_drawn(model, arrays, command):
     np.savez("graph.npz", **arrays)
     command(

@@ -29,15 +29,17 @@ from scoreboard.nodes import data_folder
 PARTS = ("train", "val", "test")
 # The benchmark's rules.
 MAX_PARAMETERS, SEEDS = 500_000, 4
-TYPICAL_ATOMS = 150
+# A count enters the head as log(1 + count / this).
+COUNT_SCALE = 10
 
 
 class Recipe(NamedTuple):
-    width: int = 128
+    width: int = 64
+    head_width: int = 256
     blocks: int = 3
     hops: int = 32
-    dropout: float = 0.1
-    epochs: int = 100
+    dropout: float = 0.2
+    epochs: int = 40
     batch_size: int = 32
     learning_rate: float = 0.002
     weight_decay: float = 0.05
@@ -85,14 +87,14 @@ def average_precision(scores, labels):
 
 
 class Network(torch.nn.Module):
-    """The blocks of ``DeepWave`` around any layer, the mean and the sum over the atoms, and an MLP."""
+    """The blocks of ``DeepWave`` around any layer, soft counts over the atoms, and an MLP."""
 
     def __init__(self, layer, recipe, categories, num_labels):
         super().__init__()
         self.starts, self.num_features = categories.cumsum(0) - categories, int(categories.sum())
-        width = recipe.width
+        width, wide = recipe.width, recipe.head_width
         self.blocks = Stack(
-            (self.num_features, width, width),
+            (self.num_features, width, wide),
             functools.partial(layer, recipe),
             mixes=True,
             num_layers=recipe.blocks,
@@ -104,20 +106,23 @@ class Network(torch.nn.Module):
             input_dropout=0.0,
             dropout=0.0,
             node_dropout=0.0,
-            pool="mean",
         )
+        hidden = [
+            module
+            for inputs in (2 * wide, wide)
+            for module in (torch.nn.Linear(inputs, wide), torch.nn.GELU(), torch.nn.Dropout(recipe.dropout))
+        ]
         self.head = torch.nn.Sequential(
-            torch.nn.Linear(2 * width, 2 * width),
-            torch.nn.GELU(),
-            torch.nn.Dropout(recipe.dropout),
-            torch.nn.Linear(2 * width, num_labels),
+            torch.nn.BatchNorm1d(2 * wide), *hidden, torch.nn.Linear(wide, num_labels)
         )
 
     def forward(self, batch):
         one_hot = torch.zeros(batch.num_nodes, self.num_features).scatter_(1, batch.x + self.starts, 1.0)
-        means = self.blocks(one_hot, batch.edge_index, batch=batch.batch, batch_size=batch.num_graphs)
-        sums = means * batch.ptr.diff().unsqueeze(1) / TYPICAL_ATOMS
-        return self.head(torch.cat([means, sums], 1))
+        atoms = self.blocks(one_hot, batch.edge_index).relu()
+        # For a few dozen graphs, a dense product is several times quicker than a scatter.
+        counts = F.one_hot(batch.batch, batch.num_graphs).T.float() @ atoms
+        means = counts / batch.ptr.diff().unsqueeze(1)
+        return self.head(torch.cat([means, (counts / COUNT_SCALE).log1p()], 1))
 
     @torch.no_grad()
     def scores(self, molecules):

@@ -12,8 +12,8 @@ from torch_geometric.utils import negative_sampling, to_undirected
 
 from fmpgnn import prepare
 from fmpgnn.experiments import load_dataset
-from fmpgnn.experiments.datasets import SCORED_BY_AUC
-from fmpgnn.experiments.objectives import Objective
+from fmpgnn.experiments.data.datasets import SCORED_BY_AUC
+from fmpgnn.experiments.training.objectives import Objective
 from scoreboard.networks import build
 
 EPOCHS = 200

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from filelock import FileLock
 
 
 def cache_folder() -> Path | None:
@@ -52,3 +54,8 @@ def digest(label: str, *arrays: np.ndarray) -> str:
         state.update(f"{array.dtype}{array.shape}".encode())
         state.update(np.ascontiguousarray(array).data)
     return state.hexdigest()
+
+
+def lock_for(path: Path) -> FileLock:
+    # Not beside the file, where it would stay behind.
+    return FileLock(Path(tempfile.gettempdir(), f"fmpgnn-{digest(str(path))[:16]}.lock"), mode=0o666)

@@ -8,6 +8,8 @@ MAX_SAMPLES = 64
 MAX_CLASSES = 100_000
 # Different texts in one column of a table.
 MAX_CATEGORIES = 1_000
+# Larger feature matrices that are mostly zero are never made dense on the CPU.
+MAX_DENSE_ENTRIES = 2**27
 
 # A dense float64 eigendecomposition of this side takes about 8 GiB.
 MAX_DENSE_SIDE = 16_000

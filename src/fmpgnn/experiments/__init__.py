@@ -1,12 +1,13 @@
 """Datasets, training, tuning and the command line."""
 
-from fmpgnn.experiments.capture import captured
-from fmpgnn.experiments.checkpoints import Classifier, load_model
-from fmpgnn.experiments.datasets import load_dataset
-from fmpgnn.experiments.own_graphs import read_graph, read_tables
-from fmpgnn.experiments.records import load_settings
-from fmpgnn.experiments.training import train
-from fmpgnn.experiments.tuning import tune
+from fmpgnn.experiments.data.arrays import read_graph
+from fmpgnn.experiments.data.datasets import load_dataset
+from fmpgnn.experiments.data.tables import read_tables
+from fmpgnn.experiments.storage.results import load_settings
+from fmpgnn.experiments.training.capture import captured
+from fmpgnn.experiments.training.classifier import Classifier, load_model
+from fmpgnn.experiments.training.runs import train
+from fmpgnn.experiments.training.tuning import tune
 
 __all__ = [
     "Classifier",

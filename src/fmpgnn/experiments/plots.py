@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, MessagePassing
 
 from fmpgnn.experiments.extras import require
-from fmpgnn.experiments.spaces import expand
-from fmpgnn.experiments.training import train
+from fmpgnn.experiments.training.runs import train
+from fmpgnn.experiments.training.spaces import expand
 from fmpgnn.fractional.powers import fractional_laplacian, within_range
 from fmpgnn.fractional.spectrum import Spectrum
 from fmpgnn.graph.inputs import GraphLike

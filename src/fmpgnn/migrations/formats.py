@@ -55,4 +55,6 @@ def stored_settings(content: Mapping[str, Any], source: object) -> dict[str, Any
     if file_format > FORMAT:
         raise ValueError(f"{source} has format {file_format}, from a newer fmpgnn; upgrade to read it")
     earlier = {1: PAPER_SETTINGS, 2: _SETTINGS_OF_FORMAT_2}.get(file_format, {})
-    return earlier.get(str(settings.get("model")).lower(), {}) | settings
+    # Tables had no defaults of their own.
+    plain = {"tabular": False} if file_format < 3 else {}
+    return plain | earlier.get(str(settings.get("model")).lower(), {}) | settings

@@ -22,20 +22,30 @@ _LATER_ATTRIBUTES: dict[str, dict[str, Any]] = {"FLodeConv": {"degree_exponent":
 _LATER_MODULES = dict.fromkeys(("FMPmlp", "FMPode", "FLode"), {"drop": "fmpgnn.models.dropout:Dropout"})
 
 
-def _keep_importable(old_module: str, new_module: str, **classes: str) -> None:
-    """Let pickle find ``classes`` that have moved or have new names."""
+# A Data that was read from tables and saved holds this class.
+FORMER_ENCODING = "fmpgnn.experiments.encoding.Encoding"
+
+
+def _keep_importable(old_module: str, new_module: str, *same: str, **renamed: str) -> None:
+    """Let pickle find classes that have moved, under the ``same`` names or others."""
+    classes = {name: name for name in same} | renamed
 
     def find(name: str) -> Any:
         if name not in classes:
             raise AttributeError(name)
-        return getattr(importlib.import_module(new_module), classes[name])
+        return getattr(importlib.import_module(f"fmpgnn.{new_module}"), classes[name])
 
-    sys.modules[old_module] = ModuleType(old_module)
-    vars(sys.modules[old_module])["__getattr__"] = find
+    module = sys.modules[f"fmpgnn.{old_module}"] = ModuleType(f"fmpgnn.{old_module}")
+    vars(module)["__getattr__"] = find
 
 
-_keep_importable("fmpgnn.spectral.flow", "fmpgnn.ode.closed_form", LinearFlow="ClosedForm", Samples="Samples")
-_keep_importable("fmpgnn.spectral.solvers", "fmpgnn.ode.solvers", Solver="Solver")
+_keep_importable("spectral.flow", "ode.closed_form", "Samples", LinearFlow="ClosedForm")
+_keep_importable("spectral.solvers", "ode.solvers", "Solver")
+_keep_importable("experiments.baselines", "experiments.training.baselines", "Baseline", "_Hop", "_NoHop")
+_keep_importable("experiments.checkpoints", "experiments.training.classifier", "Classifier")
+_keep_importable("experiments.encoding", "experiments.data.encoding", "Encoding")
+_keep_importable("experiments.objectives", "experiments.training.objectives", "Objective")
+_keep_importable("experiments.scaling", "experiments.training.scaling", "Statistics")
 
 
 def upgraded(kind: str, state: dict[str, Any]) -> dict[str, Any]:

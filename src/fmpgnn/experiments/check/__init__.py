@@ -1,5 +1,0 @@
-"""``fmpgnn check``: whether the layers are right on this machine, and how fast they are."""
-
-from fmpgnn.experiments.check.report import check
-
-__all__ = ["check"]

@@ -1,0 +1,1 @@
+"""Result files and model files, and how outputs are written."""

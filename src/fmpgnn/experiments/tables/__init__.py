@@ -1,1 +1,0 @@
-"""A graph from a table of nodes and a table of edges. These modules need the ``tables`` extra."""

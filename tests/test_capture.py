@@ -287,7 +287,7 @@ def steps(monkeypatch):
     [
         {"model": "fmp-ode", "consistency": 1.0, "averaging": 0.5, "eval_every": 2},
         {"model": "deep-fmp", "norm": "batch_norm"},
-        {"model": "deep-wave", "hops": 8},
+        {"model": "deep-wave", "tabular": True},
         {"model": "flode", "solver": "polynomial", "order": 3},
     ],
     ids=lambda options: options["model"],

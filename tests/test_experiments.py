@@ -104,7 +104,10 @@ def test_an_interrupted_command_resumes(named, data, tmp_path, monkeypatch):
 
 
 def test_a_resumed_command_saves_the_model_that_it_scores(data, tmp_path, monkeypatch, caplog):
-    options, model = QUICK | {"runs": 3, "json": tmp_path / "out.json"}, tmp_path / "model.pt"
+    options, model = (
+        QUICK | {"runs": 3, "json": tmp_path / "out.json", "ensemble": False},
+        tmp_path / "model.pt",
+    )
     first = train(data, **options)
     assert train(data, save=model, **options) == first and not caplog.messages
 

@@ -61,6 +61,7 @@ TRAINING = {
     "runs": 2,
 }
 TRAINING |= {"num_epochs": 5, "hidden_channels": 6, "normalize_features": True, "consistency": 1.0}
+TRAINING |= {"label_inputs": True, "degree_input": True, "quantile_inputs": True}
 TRAINING |= {"optimizer": "SGD", "learning_rate": 0.1, "dataset": "demo", "progress": False}
 
 

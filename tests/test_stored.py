@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 import fmpgnn
 from fmpgnn import FLodeConv, FMPODEBlock, FramletConv, models
-from fmpgnn.experiments import load_model, load_settings, read_tables, train, tune
+from fmpgnn.experiments import load_model, load_settings, read_graph, read_tables, train, tune
 from fmpgnn.experiments.cli import main
 from fmpgnn.experiments.settings import MODELS, make_settings
 from fmpgnn.experiments.settings.models import applicable
@@ -228,6 +228,14 @@ def test_a_model_of_tables_predicts(file_format):
     data = read_tables(tables / "nodes.csv", tables / "edges.csv", encoding=model.encoding)
     expected = torch.load(STORED / file_format / "table-predictions.pt")
     torch.testing.assert_close(model.predict(data), expected, atol=1e-4, rtol=0)
+
+
+def test_pickled_classifiers_predict_on_a_saved_table(tmp_path):
+    data = read_graph(STORED / "format-2" / "table-graph.pt")
+    for model, expected in torch.load(STORED / "format-2" / "classifiers.pt", weights_only=False).values():
+        model.save(tmp_path / "again.pt")
+        for each in (model, load_model(tmp_path / "again.pt")):
+            torch.testing.assert_close(each.predict(data), expected, atol=1e-4, rtol=0)
 
 
 def test_a_file_from_a_later_release_is_refused(tmp_path):

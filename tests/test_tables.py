@@ -392,6 +392,45 @@ def test_another_table_is_read_with_the_saved_encoding(people, command, caplog):
         read(encoding=model.encoding)
 
 
+@pytest.mark.parametrize(
+    ("first", "later", "task", "expected"),
+    [
+        ("a b a", "b new ", None, [1, -1, -1]),
+        ("1 2 1", "2.0 7 1", None, [1, -1, 0]),
+        ("True False True", "false TRUE ", None, [0, 1, -1]),
+        ("1.250 2.5 0.5", "1.250  3", None, [[1.25], [np.nan], [3]]),
+        ("a|b b a", "b a|new a", "multilabel", [[0, 1], [np.nan, np.nan], [1, 0]]),
+    ],
+)
+def test_a_later_tables_labels_mean_what_they_did(first, later, task, expected):
+    def table(cells):
+        return "id;kind\n" + "".join(map("{};{}\n".format, ["007", "7", "x"], cells.split(" ")))
+
+    encoding = read(table(first), task=task).encoding
+    np.testing.assert_array_equal(read(table(later), encoding=encoding).y, expected)
+    assert read("id\n007\n7\nx\n", encoding=encoding).y is None
+
+
+def test_the_order_of_rows_changes_no_prediction(people, command):
+    _, before = trained(command, "pay")
+    header, *lines = Path("nodes.csv").read_text().splitlines()
+    write("reversed.csv", "\n".join([header, *reversed(lines)]))
+    after = csv.DictReader(io.StringIO(command("predict model.pt --nodes reversed.csv --edges edges.csv")))
+    assert [float(row["pay"]) for row in after] == pytest.approx([float(row["pay"]) for row in before[::-1]])
+
+
+def test_many_categories_stay_sparse(monkeypatch):
+    nodes = "id,size,town,kind\n" + "".join(f"{i},{i % 7}.5,t{i % 40},{i % 2}\n" for i in range(120))
+    dense = read(nodes, "source,target\n0,1\n1,2\n")
+    monkeypatch.setattr("fmpgnn.experiments.data.tables.features.MAX_DENSE_ENTRIES", 100)
+    sparse = read_tables("nodes.csv", "edges.csv", "kind")
+    assert sparse.x.is_sparse and torch.equal(sparse.x.to_dense(), dense.x)
+    options = {"model": "deep-fmp", "runs": 1, "num_epochs": 4, "progress": False}
+    for name, data in {"dense.pt": dense, "sparse.pt": sparse}.items():
+        train(data, save=name, **options)
+    torch.testing.assert_close(load_model("sparse.pt").predict(sparse), load_model("dense.pt").predict(dense))
+
+
 @pytest.fixture
 def arrays():
     y = np.arange(60) % 3

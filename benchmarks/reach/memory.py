@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 import graphs
+import runs
 from fmpgnn import WaveConv, prepare
-from reach import runs
 from timing import watched
 
 SIDE, CHANNELS = 1000, 64

@@ -19,11 +19,12 @@ from torch_geometric.datasets import LRGBDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv
 
+import runs
 from fmpgnn import WaveConv
 from fmpgnn.files import atomic_write
 from fmpgnn.models.deep import Stack
 from pages import grouped, markdown, read
-from reach import fragments, runs
+from reach import fragments
 from scoreboard.nodes import data_folder
 
 PARTS = ("train", "val", "test")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from reach import runs, tasks, training
+import runs
+from reach import tasks, training
 from reach.layers import LAYERS
 
 

@@ -16,7 +16,6 @@ from fmpgnn.experiments.data.arrays import read_graph
 from fmpgnn.experiments.data.datasets import load_dataset
 from fmpgnn.experiments.data.tables import read_tables
 from fmpgnn.experiments.settings import make_settings
-from fmpgnn.experiments.settings.defaults import with_inferred
 from fmpgnn.experiments.settings.models import FIELDS, applicable
 from fmpgnn.experiments.storage import outputs
 from fmpgnn.experiments.storage.results import load_settings
@@ -87,7 +86,7 @@ def _baseline_line(result: dict[str, Any]) -> str:
 def run_train(verbose: bool, preset: Path | None, distributed: bool = False, **options: Any) -> None:
     data, start = _graph_and_start(options, preset)
     flags = {name: options.pop(name) for name in ("model", "paper", "best", *FIELDS) if name in options}
-    given, speaks = with_inferred(start | flags, data), Processes(distributed, options["device"]).is_first
+    given, speaks = start | flags, Processes(distributed, options["device"]).is_first
     settings = candidates(given, data)[0]
     settings.check_flags(flags)
     if data is not None and speaks:

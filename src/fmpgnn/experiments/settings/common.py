@@ -92,6 +92,7 @@ class Settings:
         ),
     )
     select: str = setting("score", "the validation figure that chooses the epoch", choices=("score", "loss"))
+    ensemble: bool = setting(False, "--save keeps every run, and the model averages their predictions")
     num_epochs: int = setting(1000, "most epochs")
     patience: int = setting(100, "stop after this many epochs without a better validation figure")
     eval_every: int = setting(1, "epochs between validations")

@@ -31,6 +31,7 @@ TABULAR = {
     "select": "loss",
     "patience": 50,
     "eval_every": 2,
+    "ensemble": True,
 }
 # Settings that change the graph or its labels, and so the task, rather than the method.
 _VARIANTS = ("split", "undirected", "lcc")

@@ -10,20 +10,22 @@ from torch_geometric.data import Data
 
 from fmpgnn.experiments.data.encoding import is_bag_of_words
 from fmpgnn.experiments.settings import MODELS, Settings, make_settings
-from fmpgnn.experiments.settings.defaults import differences
+from fmpgnn.experiments.settings.defaults import differences, with_inferred
 from fmpgnn.experiments.training.loop import Fit
+from fmpgnn.experiments.training.objectives import error_of
 from fmpgnn.experiments.training.task import Task
 
+# In the order of preference.
 _FOR_COLUMNS: list[dict[str, Any]] = [
     {"model": "deep-wave", "tabular": True},
-    {"model": "deep-fmp", "tabular": True},
+    {"model": "deep-fmp", "tabular": True, "norm": "none"},
+    {"model": "deep-flode", "tabular": True, "skip": True},
+    {"model": "fmp-ode", "tabular": False},
     {"model": "deep-fmp", "tabular": True, "num_layers": 6},
 ]
-_FOR_WORDS: list[dict[str, Any]] = [
-    {"model": "fmp-ode"},
-    {"model": "deep-fmp"},
-    {"model": "deep-flode"},
-]
+_FOR_WORDS: list[dict[str, Any]] = [{"model": model} for model in ("fmp-ode", "deep-fmp", "deep-flode")]
+# A later candidate must lower the error by this share. Less is mostly luck, and not worth its time.
+MARGIN = 0.02
 _TRIAL_EPOCHS = 150
 # Trials go on to further splits until they have scored this many validation nodes.
 _ENOUGH_NODES, _MOST_TRIAL_RUNS = 600, 3
@@ -31,16 +33,22 @@ _ENOUGH_NODES, _MOST_TRIAL_RUNS = 600, 3
 
 def candidates(given: dict[str, Any], data: Data | None) -> list[Settings]:
     """The settings to choose among, which all hold those ``given``. A named model leaves no choice."""
+    inferred = with_inferred(given, data)
     if data is None or "model" in given or given.get("best") or given.get("paper"):
-        return [make_settings(**given)]
-    is_tabular = given["tabular"] if "tabular" in given else not is_bag_of_words(data)
-    named = given.keys() - {"best", "paper"}
+        return [make_settings(**inferred)]
+    names = given.keys() - {"best", "paper"}
     options = [
-        make_settings(**option | given)
-        for option in (_FOR_COLUMNS if is_tabular else _FOR_WORDS)
-        if named <= MODELS[option["model"]].fields().keys()
+        make_settings(**inferred | option | given)
+        for option in (_FOR_COLUMNS if given.get("tabular", not is_bag_of_words(data)) else _FOR_WORDS)
+        if names <= MODELS[option["model"]].fields().keys()
     ]
-    return list(dict.fromkeys(options)) or [make_settings(**given)]
+    return list(dict.fromkeys(options)) or [make_settings(**inferred)]
+
+
+def winner(scores: dict[Settings, float]) -> Settings:
+    errors = {settings: error_of(score, settings.metric) for settings, score in scores.items()}
+    least = min(errors.values())
+    return next(settings for settings, error in errors.items() if error * (1 - MARGIN) <= least)
 
 
 def trial_score(settings: Settings, task: Task, fit: Callable[[Task, Settings, int], Fit]) -> float:
@@ -50,11 +58,17 @@ def trial_score(settings: Settings, task: Task, fit: Callable[[Task, Settings, i
     return statistics.fmean(fit(task, brief, run).val for run in range(runs))
 
 
-def flags_of(settings: Settings, given: dict[str, Any]) -> str:
+def flags_of(settings: Settings, given: dict[str, Any], data: Data) -> str:
     """What names a candidate on a command line that holds the ``given`` settings already."""
-    naming: dict[str, Any] = {"model": settings.model, "tabular": settings.tabular}
-    named = make_settings(**given | naming)
-    flags = [f"--{name} {value}" for name, value in differences(settings, named).items()]
-    if settings.tabular and not given.get("tabular"):
-        flags.append("--tabular")
-    return " ".join(flags)
+    options = with_inferred(given | {"model": settings.model}, data)
+    named: dict[str, Any] = {"model": settings.model}
+    if options.get("tabular", False) != settings.tabular:
+        named["tabular"] = settings.tabular
+    named |= differences(settings, make_settings(**options | named))
+    return " ".join(_flag(name, value) for name, value in named.items())
+
+
+def _flag(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name} {value}"

@@ -1,6 +1,7 @@
 """A trained model, as it is saved and used."""
 
 import dataclasses
+import functools
 import os
 import zlib
 from collections.abc import Callable
@@ -35,6 +36,7 @@ class Classifier:
         model: The ``torch.nn.Module``.
         settings: What it was trained with.
         encoding: For :func:`read_tables`, if it was trained on tables; else ``None``.
+        others: Under ``ensemble``, the other runs' classifiers. Only :meth:`predict` uses them.
     """
 
     def __init__(
@@ -53,11 +55,12 @@ class Classifier:
         self.model, self.settings, self.encoding = model.eval(), settings, encoding
         self._widths, self._num_features, self._split = widths, num_features, split
         self._statistics, self._objective = statistics, objective
+        self.others: list[Classifier] = []
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Earlier releases pickled fewer attributes, and one class of settings for all models.
         earlier = {"_statistics": None, "_objective": Objective("classification"), "encoding": None}
-        vars(self).update(earlier | {"_num_features": state["_widths"][0], "_split": 0} | state)
+        vars(self).update(earlier | {"_num_features": state["_widths"][0], "_split": 0, "others": []} | state)
         if type(self.settings) is Settings:
             self.settings = settings_of(**applicable(vars(self.settings)))
 
@@ -75,14 +78,16 @@ class Classifier:
         """``[N, outputs]``: probabilities of classes or of labels, or values in the targets' units.
 
         Features are scaled as those of the training graph were. A model with ``label_inputs`` reads whatever
-        labels ``y`` holds, but no node's prediction depends on its own. Nodes that ``val_mask`` or ``test_mask``
-        holds out in the model's split see none of each other's either, as when they were scored.
+        labels ``y`` holds, but no node is shown its own. Nodes that ``val_mask`` or ``test_mask`` holds out
+        in the model's split see none of each other's either, as when they were scored.
         """
-        return self._objective.predictions(self._for_each_node(self.model, data)).contiguous()
+        inputs, members = self._prepared(data), [self, *self.others]
+        each = (one._objective.predictions(one._for_each_node(one.model, data, *inputs)) for one in members)
+        return (functools.reduce(torch.add, each) / len(members)).contiguous()
 
     def embed(self, data: Data) -> Tensor:
         """``[N, width]``: what the network's last layer reads."""
-        return self._for_each_node(self._embeddings, data)
+        return self._for_each_node(self._embeddings, data, *self._prepared(data))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the settings and the weights, for :func:`load_model`. Other work there becomes ``FILE.1``."""
@@ -90,13 +95,19 @@ class Classifier:
             "settings": self.settings.to_json(),
             "widths": self._widths,
             "num_features": self._num_features,
-            "split": self._split,
             "statistics": self._statistics and self._statistics._asdict(),
-            "target_scale": self._objective.scale,
             "encoding": self.encoding and dataclasses.asdict(self.encoding),
-            "state_dict": self.model.state_dict(),
+            "others": [other._learned() for other in self.others],
         }
-        model_files.write(path, content)
+        model_files.write(path, content | self._learned())
+
+    def _learned(self) -> dict[str, Any]:
+        """What differs between the runs."""
+        return {
+            "state_dict": self.model.state_dict(),
+            "target_scale": self._objective.scale,
+            "split": self._split,
+        }
 
     def _prepared(self, data: Data) -> tuple[Tensor, PreparedGraph]:
         if None not in (own := encoding_of(data), self.encoding) and own != self.encoding:
@@ -113,8 +124,9 @@ class Classifier:
         return nodes.to(device), self._objective.as_inputs(y, self._widths[1]).to(device)
 
     @torch.no_grad()
-    def _for_each_node(self, function: Callable[[Tensor, PreparedGraph], Tensor], data: Data) -> Tensor:
-        x, graph = self._prepared(data)
+    def _for_each_node(
+        self, function: Callable[[Tensor, PreparedGraph], Tensor], data: Data, x: Tensor, graph: PreparedGraph
+    ) -> Tensor:
         if not self.settings.label_inputs:
             return function(x, graph)
         inputs, (nodes, labels) = LabelInputs(x, graph, self._widths[1]), self._labels(data, x.device)
@@ -147,7 +159,14 @@ def _folds(data: Data, split: int) -> Tensor:
 def load_model(path: str | os.PathLike, device: str | torch.device = "cpu") -> Classifier:
     """Read what ``train(save=...)`` wrote. The file holds only tensors and plain values."""
     content = model_files.read(path)
-    settings, widths = settings_of(**applicable(stored_settings(content, path))), content["widths"]
+    settings = settings_of(**applicable(stored_settings(content, path)))
+    best = _classifier(settings, content, device)
+    best.others = [_classifier(settings, content | other, device) for other in content.get("others", [])]
+    return best
+
+
+def _classifier(settings: Settings, content: dict[str, Any], device: str | torch.device) -> Classifier:
+    widths = content["widths"]
     model = build_model(settings, *widths)
     model.load_state_dict(content["state_dict"])
     statistics, encoding = content.get("statistics"), content.get("encoding")

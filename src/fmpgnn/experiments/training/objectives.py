@@ -15,6 +15,11 @@ def oriented(value: float, metric: str) -> float:
     return -value if metric in _ERRORS else value
 
 
+def error_of(value: float, metric: str) -> float:
+    """How far a score is from a perfect one."""
+    return value if metric in _ERRORS else 100 - value
+
+
 def shown(value: float, metric: str) -> str:
     return f"{value:.4g}" if metric in _ERRORS else f"{value:.2f}"
 

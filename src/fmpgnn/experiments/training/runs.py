@@ -17,10 +17,9 @@ from tqdm import tqdm
 from fmpgnn.experiments.data.datasets import load_dataset
 from fmpgnn.experiments.data.encoding import encoding_of
 from fmpgnn.experiments.settings import Settings
-from fmpgnn.experiments.settings.defaults import with_inferred
 from fmpgnn.experiments.storage import outputs, results
 from fmpgnn.experiments.training import choice, references
-from fmpgnn.experiments.training.classifier import Classifier
+from fmpgnn.experiments.training.classifier import Classifier, load_model
 from fmpgnn.experiments.training.loop import Fit, fit, widths_of
 from fmpgnn.experiments.training.networks import build_model
 from fmpgnn.experiments.training.objectives import oriented, shown
@@ -55,8 +54,9 @@ def train(
         runs: Run ``i`` takes split ``i`` (cyclically) and the seed ``seed + i``.
         json: A result file, written after each run. The same call resumes from it. Other work in this file
             or in ``save`` is renamed to ``FILE.1``.
-        save: A file for the model with the best validation score; :func:`load_model` reads it. If that run
-            dates from an earlier call, it is trained again, and the result holds the saved model's scores.
+        save: A file for the model with the best validation score, and with ``ensemble`` the other runs' too;
+            :func:`load_model` reads it. If a run's model is gone since an earlier call, it is trained again,
+            and the result holds its new scores.
         root: The datasets' folder, as for :func:`load_dataset`.
         device: Where to train.
         progress: Print each run's scores, and on a terminal show progress bars.
@@ -79,7 +79,6 @@ def train(
         (2, 'accuracy')
     """
     check_count("runs", runs)
-    given = with_inferred(given, data)
     options, device = choice.candidates(given, data), torch.device(device)
     processes = Processes(distributed, device)
     result_file, model_file = processes.on_first(lambda: outputs.writable_paths(json=json, save=save))
@@ -88,13 +87,12 @@ def train(
     trainer = _Trainer(data, device, processes, progress and processes.is_first, capture)
     records = {settings: trainer.record_of(settings, runs, result_file) for settings in options}
     begun = [settings for settings in options if records[settings].runs]
-    settings, trials = (begun[0], {}) if begun else trainer.choose(options, given)
-    experiment = _Experiment(trainer, settings, records[settings], runs)
-    experiment.record.notes |= {"choice": trials} if trials else {}
+    settings, outcome = (begun[0], {}) if begun else trainer.choose(options, given)
+    experiment = _Experiment(trainer, settings, records[settings], runs, saves=model_file is not None)
+    experiment.record.notes |= {"choice": outcome} if outcome else {}
     experiment.finish_runs()
     if model_file is not None:
-        classifier = experiment.best_model()
-        processes.on_first(lambda: classifier.save(model_file))
+        experiment.save(model_file)
     if baselines:
         experiment.score_baselines()
     if json is None and experiment.record.path is not None and processes.is_first:
@@ -131,53 +129,74 @@ class _Trainer:
         experiment = results.describe(settings, self._digest, self._device, self.processes.size)
         self.processes.check_same("data or settings", [self._digest, experiment["settings"], runs])
         return self.processes.on_first(
-            lambda: results.Record(experiment, result_file or _scratch_file(experiment))
+            lambda: results.Record(experiment, result_file or _scratch_file(experiment, ".json"))
         )
 
-    def choose(self, options: list[Settings], given: dict[str, Any]) -> tuple[Settings, dict[str, float]]:
-        """The best of the ``options``, and each one's validation score by its flags."""
+    def choose(self, options: list[Settings], given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+        """The best of the ``options``, and for the result its flags and each one's validation score."""
         if len(options) == 1:
             return options[0], {}
-        scores, metric = {}, options[0].metric
-        flags = {settings: choice.flags_of(settings, given) for settings in options}
+        flags, scores = {settings: choice.flags_of(settings, given, self.data) for settings in options}, {}
         for number, settings in enumerate(options, 1):
             scores[settings] = choice.trial_score(settings, self.task(settings), self.fit)
-            score = shown(scores[settings], metric)
+            score = shown(scores[settings], settings.metric)
             self.say(f"trial {number}/{len(options)}: validation {score} with {flags[settings]}")
-        winner = max(options, key=lambda settings: oriented(scores[settings], metric))
-        self.say(f"chose {flags[winner]}")
-        return winner, {flags[settings]: score for settings, score in scores.items()}
+        winner = choice.winner(scores)
+        self.say(f"chose {flags[winner]}, the first within {choice.MARGIN:.0%} of the least error")
+        return winner, {"chosen": flags[winner], "trials": {flags[each]: scores[each] for each in options}}
 
 
 class _Experiment:
     """The runs of one model."""
 
-    def __init__(self, trainer: _Trainer, settings: Settings, record: results.Record, num_runs: int) -> None:
+    def __init__(
+        self, trainer: _Trainer, settings: Settings, record: results.Record, num_runs: int, saves: bool
+    ) -> None:
         self.record = record
         self._trainer, self._settings, self._num_runs = trainer, settings, num_runs
-        self._task = trainer.task(settings)
-        self._kept: dict[int, Fit] = {}  # The best of the runs that this call has trained.
+        self._task, self._saves_all = trainer.task(settings), saves and settings.ensemble
+        self._models: dict[int, Classifier] = {}
 
     def finish_runs(self) -> None:
         for run in range(len(self.record.runs), self._num_runs):
             self._train(run)
 
-    def best_model(self) -> Classifier:
-        # The best run may date from before an interruption. Its seed need not bring the same model back on a
-        # GPU, so it is scored anew, after which another may be the best.
-        while (best := self._best_of(range(self._num_runs))) not in self._kept:
-            self._train(best)
-        task, data, fitted = self._task, self._trainer.data, self._kept[best]
-        return Classifier(
-            fitted.model,
-            self._settings,
-            widths_of(task, self._settings),
-            data.x.size(1),
-            task.statistics,
-            fitted.objective,
-            encoding_of(data),
-            self.record.runs[best]["split"],
-        )
+    def save(self, path: Path) -> None:
+        # A run may date from before an interruption. Its seed need not bring the same model back on a GPU, so
+        # it is scored anew, after which another may be the best.
+        while missing := [run for run in self._runs_to_save() if run not in self._models]:
+            self._restore(missing[0])
+        best, *others = (self._models[run] for run in self._runs_to_save())
+        best.others = others
+        self._trainer.processes.on_first(lambda: best.save(path))
+        for run in range(self._num_runs):
+            if (spare := self._spare_file(run)) is not None:
+                spare.unlink(missing_ok=True)
+
+    def _runs_to_save(self) -> list[int]:
+        """The best run first."""
+        runs, best = range(self._num_runs), self._best_of(range(self._num_runs))
+        if not self._settings.ensemble:
+            return [best]
+        if "train_mask" in self._trainer.data:
+            # Another split's model has learned from the nodes that the user will test this one on.
+            return [best, *(run for run in runs if run != best and self._split(run) == self._split(best))]
+        return [best, *(run for run in runs if run != best)]
+
+    def _split(self, run: int) -> int:
+        return self._task.split_numbers[run % len(self._task.splits)]
+
+    def _spare_file(self, run: int) -> Path | None:
+        """Where a member of an ensemble waits out an interruption."""
+        if not self._saves_all or self._trainer.processes.size > 1:
+            return None
+        return _scratch_file([self.record.experiment, self.record.runs[run]], ".pt")
+
+    def _restore(self, run: int) -> None:
+        if (spare := self._spare_file(run)) is not None and spare.exists():
+            self._models[run] = load_model(spare)
+        else:
+            self._train(run)
 
     def score_baselines(self) -> None:
         task, settings, trainer = self._task, self._settings, self._trainer
@@ -201,7 +220,7 @@ class _Experiment:
         task, settings, start = self._task, self._settings, time.perf_counter()
         fitted = self._trainer.fit(task, settings, run)
         scores = {
-            "split": task.split_numbers[run % len(task.splits)],
+            "split": self._split(run),
             "seed": settings.seed + run,
             "val": fitted.val,
             "test": fitted.test_score(task, settings, run),
@@ -210,9 +229,22 @@ class _Experiment:
         if run == len(self.record.runs) or not scores.items() <= self.record.runs[run].items():
             seconds = round(time.perf_counter() - start, 2)
             self._enter(run, scores | {"seconds": seconds, "threads": torch.get_num_threads()})
-        self._kept[run] = fitted
-        best = self._best_of(self._kept)
-        self._kept = {best: self._kept[best]}
+        data = self._trainer.data
+        self._models[run] = Classifier(
+            fitted.model,
+            settings,
+            widths_of(task, settings),
+            data.x.size(1),
+            task.statistics,
+            fitted.objective,
+            encoding_of(data),
+            self._split(run),
+        )
+        if (spare := self._spare_file(run)) is not None:
+            self._models[run].save(spare)
+        if not self._saves_all:
+            best = self._best_of(self._models)
+            self._models = {best: self._models[best]}
 
     def _enter(self, run: int, entry: dict[str, Any]) -> None:
         done, processes = self.record.runs, self._trainer.processes
@@ -231,6 +263,6 @@ class _Experiment:
         self._trainer.say(line)
 
 
-def _scratch_file(experiment: dict[str, Any]) -> Path | None:
-    """Where finished runs wait out an interruption when no result file is named."""
-    return outputs.in_cache("runs", f"{results.data_digest(Data(), experiment)}.json")
+def _scratch_file(identity: object, suffix: str) -> Path | None:
+    """Where finished work waits out an interruption."""
+    return outputs.in_cache("runs", results.data_digest(Data(), identity) + suffix)

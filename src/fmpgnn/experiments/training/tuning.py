@@ -90,7 +90,9 @@ def tune(
     check_count("finalists", finalists, minimum=0)
     study_file, output_file = outputs.writable_paths(study=study, output=output)
     inferred = with_inferred((start or {}) | given, data)
-    base = candidates(inferred, data)[0] if inferred.get("tabular") else make_settings(**inferred)
+    base = (
+        candidates((start or {}) | given, data)[0] if inferred.get("tabular") else make_settings(**inferred)
+    )
     defaults = make_settings(base.model, tabular=base.tabular)
     if data is None:
         data = load_dataset(base.dataset, root, base.split)

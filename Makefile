@@ -3,7 +3,7 @@ PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch==2.15.0
 BIN = .venv/bin
 
-.PHONY: demo triton test lint docs search results scoreboard benchmarks reach peptides
+.PHONY: demo triton test lint docs search results scoreboard benchmarks reach peptides tables
 
 demo: .venv/installed
 	$(BIN)/fmpgnn demo
@@ -22,6 +22,7 @@ docs: .venv/installed
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/score_report.py
 	PYTHONPATH=benchmarks $(BIN)/python -m reach.report
+	PYTHONPATH=benchmarks $(BIN)/python -m tables.report
 
 search: .venv/installed
 	$(BIN)/python benchmarks/search.py
@@ -40,8 +41,13 @@ reach: .venv/installed
 	PYTHONPATH=benchmarks $(BIN)/python -m reach.memory
 
 peptides: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[peptides]"
+	$(BIN)/pip install --quiet --editable ".[benchmarks]"
 	PYTHONPATH=benchmarks $(BIN)/python -m reach.peptides $(FLAGS)
+
+tables: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[benchmarks]"
+	PYTHONPATH=benchmarks $(BIN)/python -m tables.suite
+	PYTHONPATH=benchmarks $(BIN)/python -m tables.saved
 
 # Large, and needed only to test that back end.
 triton: .venv/installed

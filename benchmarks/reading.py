@@ -1,7 +1,6 @@
-"""Reading large tables, each in a process of its own."""
+"""Reading large tables and making the network's inputs, each in a process of its own."""
 
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fmpgnn.experiments import read_tables
+from fmpgnn.experiments.settings import make_settings
+from fmpgnn.experiments.training.task import make_task
 from timing import in_fresh_process, once, peak_mib
 
 WRITERS = {"CSV": pyarrow.csv.write_csv, "Parquet": pyarrow.parquet.write_table}
@@ -21,6 +22,8 @@ def _write(folder, num_nodes):
     ids = pc.binary_join_element_wise("node", pa.array(random.permutation(num_nodes)).cast(pa.string()), "-")
     nodes = {"id": ids, "label": random.integers(7, size=num_nodes)}
     nodes |= {f"f{index}": random.standard_normal(num_nodes, dtype=np.float32) for index in range(64)}
+    towns = pa.array(random.integers(num_nodes // 10, size=num_nodes)).cast(pa.string())
+    nodes["town"] = pc.binary_join_element_wise("town", towns, "-")
     edges = {end: ids.take(random.integers(num_nodes, size=10 * num_nodes)) for end in ("source", "target")}
     for kind, write in WRITERS.items():
         write(pa.table(nodes), folder / f"nodes.{kind}")
@@ -28,7 +31,11 @@ def _write(folder, num_nodes):
 
 
 def _read(folder, kind):
-    yield once(partial(read_tables, folder / f"nodes.{kind}", folder / f"edges.{kind}", "label")), peak_mib()
+    def read():
+        data = read_tables(folder / f"nodes.{kind}", folder / f"edges.{kind}", "label")
+        make_task(data, make_settings(tabular=True), "cpu")
+
+    yield once(read), peak_mib()
 
 
 def rows(share, device):

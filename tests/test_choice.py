@@ -85,7 +85,7 @@ def test_the_candidates_follow_the_data_and_the_flags(table):
 
     words = Data((torch.rand(50, 200) < 0.02).float(), y=torch.arange(50) % 2)
     assert not any(settings.tabular for settings in choice.candidates({}, words))
-    assert models(table, hops=4) == ["deep-wave"] and models(table, time=2.0) == ["fmp-ode"]
+    assert set(models(table, hops=4)) == {"deep-wave"} and models(table, time=2.0) == ["fmp-ode"]
     assert models(table, model="gcn") == ["gcn"] and models(None, dataset="demo") == ["fmp-ode"]
     assert not any(settings.label_inputs for settings in choice.candidates({"label_inputs": False}, table))
     assert choice.candidates({"model": "mlp"}, table)[0].tabular

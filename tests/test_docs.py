@@ -70,6 +70,7 @@ def test_links_lead_somewhere(page):
         ("benchmarks/reproduce.py", "results"),
         ("benchmarks/report.py", "performance"),
         ("benchmarks/score_report.py", "scoreboard"),
+        ("benchmarks/tables/report.py", "own-graphs"),
     ],
 )
 def test_generated_pages_are_current(script, page):

@@ -57,7 +57,7 @@ def tables():
         "distances": _errors([row for row in rows if row["task"] not in RINGS]),
         "rings": _accuracies([row for row in rows if row["task"] in RINGS]),
         "wave_memory": _memory(read(SCORES / "memory.csv")),
-        "peptides": peptides.table(SCORES / "peptides-trials.csv"),
+        "peptides": peptides.table(SCORES / "peptides-final.csv"),
     }
 
 

@@ -17,7 +17,6 @@ DOWNLOADED = {
     "twitch, mature": (*_TWITCH, "mature"),
     "usa-airports": ("usa-airports/labels-usa-airports.txt", "usa-airports/usa-airports.edgelist", "label"),
     "air-routes, latitude†": (*_AIR_ROUTES, "lat:double"),
-    "air-routes, runways†": (*_AIR_ROUTES, "runways:int"),
     "twitch, partner†": (*_TWITCH, "partner"),
     "twitch, views†": (*_TWITCH, "views"),
 }

@@ -13,7 +13,8 @@ from fmpgnn.experiments.training.task import make_task
 from tables import boosting, graphs
 
 OUR_MODELS = ("fmp-ode", "fmp-mlp", "flode", "deep-fmp", "deep-wave", "deep-flode")
-RUNS = {"Texas": 10}  # Otherwise three. Its test sets are tiny.
+# Otherwise three. These test on 37 nodes and on 2,500.
+RUNS = {"Texas": 10, "Minesweeper": 1}
 
 
 def _row(result):

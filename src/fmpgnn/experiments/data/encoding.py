@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import scipy.sparse
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.utils import to_undirected
 
 # Below this share of non-zero entries, features are faster kept sparse.
 SPARSE_SHARE = 0.15
@@ -48,4 +50,6 @@ def is_mostly_zero(x: Tensor) -> bool:
 
 def log_degrees(edge_index: Tensor, num_nodes: int) -> Tensor:
     # Of distinct neighbours, so that a table which lists each edge both ways means the same.
-    return to_undirected(edge_index, num_nodes=num_nodes)[0].bincount(minlength=num_nodes).double().log1p()
+    ends = tuple(edge_index.numpy())
+    linked = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(num_nodes, num_nodes))
+    return torch.from_numpy(np.log1p(np.diff((linked + linked.T).indptr), dtype=np.float64))

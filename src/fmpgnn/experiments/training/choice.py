@@ -15,10 +15,12 @@ from fmpgnn.experiments.training.loop import Fit
 from fmpgnn.experiments.training.objectives import error_of
 from fmpgnn.experiments.training.task import Task
 
+# Adam's decay shrinks what the data says little about, such as a rare category. It suits noisy targets.
+_CAUTIOUS = {"optimizer": "Adam", "weight_decay": 0.005, "filter_decay": 0.0, "input_dropout": 0.1}
 # In the order of preference.
 _FOR_COLUMNS: list[dict[str, Any]] = [
+    {"model": "deep-wave", "tabular": True} | _CAUTIOUS,
     {"model": "deep-wave", "tabular": True},
-    {"model": "deep-fmp", "tabular": True, "norm": "none"},
     {"model": "deep-flode", "tabular": True, "skip": True},
     {"model": "fmp-ode", "tabular": False},
     {"model": "deep-fmp", "tabular": True, "num_layers": 6},

@@ -183,7 +183,6 @@ def _from_tensor(
         size = edge_index.num_rows if size is None else size
         edge_index = edge_index.as_tensor()
     edge_index = unwrap(edge_index)
-    validation.check_index_form(edge_index)
     build = partial(_checked, size=size, signed=signed)
     graph = cache.lookup(("edges", size, signed), [edge_index], [storage_owner(edge_index)], build, cached)
     return graph if edge_weight is None else _weighted(graph, edge_weight, None, cached)
@@ -222,6 +221,8 @@ def _from_adj_t(
 
 
 def _checked(edge_index: Tensor, size: Size | None, signed: bool) -> PreparedGraph:
+    """Once for each graph, as the cache tells shapes and dtypes apart."""
+    validation.check_index_form(edge_index)
     if isinstance(size, tuple):
         source, target = edge_index.long()
         validation.check_index_range("edge_index[0]", source, size[0], "sources")

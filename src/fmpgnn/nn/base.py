@@ -63,6 +63,17 @@ class SpectralLayer(Migrating, MessagePassing):
             check_count("out_channels", out_channels)
         self.in_channels, self._out_channels = pairs.checked_widths(in_channels), out_channels
         self.cached, self.edge_dim = cached, edge_dim
+        self._derive_widths()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._derive_widths()
+
+    def _derive_widths(self) -> None:
+        """What every call needs of ``in_channels``: each side's width, and that of the filtered signal."""
+        self._widths = self.in_channels if isinstance(self.in_channels, tuple) else (self.in_channels,) * 2
+        self._width = pairs.filtered_width(self.in_channels, self._out_channels)
+        self._is_lazy = self._width == -1 or self.edge_dim == -1
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_is_being_built" not in vars(self):
@@ -88,19 +99,6 @@ class SpectralLayer(Migrating, MessagePassing):
     @property
     def out_channels(self) -> int:
         return self._out_channels or self._width
-
-    @property
-    def _widths(self) -> tuple[int, int]:
-        """Those of the sources and of the targets."""
-        return self.in_channels if isinstance(self.in_channels, tuple) else (self.in_channels,) * 2
-
-    @property
-    def _width(self) -> int:
-        return pairs.filtered_width(self.in_channels, self._out_channels)
-
-    @property
-    def _is_lazy(self) -> bool:
-        return self._width == -1 or self.edge_dim == -1
 
     def _describe(self) -> str:
         """What ``repr`` shows after the input width."""
@@ -155,6 +153,7 @@ class SpectralLayer(Migrating, MessagePassing):
         self.__dict__["in_channels"] = in_channels
         if self.edge_dim == -1:
             self.__dict__["edge_dim"] = edge_dim
+        self._derive_widths()
         with building():
             for name, shape in (needless | shapes | self._input_shapes()).items():
                 parameter: Any = self._parameters[name]

@@ -48,6 +48,6 @@ def constants(num_paths: int, has_skip: bool) -> tuple[Table, Table]:
 def values(raw: Tensor, tables: tuple[Table, Table]) -> Tensor:
     """The gates, as ``γ = start / share · (u² · u² / ‖u‖²)^¼``, which takes few operations."""
     raw = widened(raw)
-    log_squared_shares, log_ratios = (table.like(raw) for table in tables)
+    log_squared_shares, log_ratios = tables[0].like(raw), tables[1].like(raw)
     log_squares = log_squared_shares.add(torch.tanh(raw * (_RATE / _BOUND)), alpha=2 * _BOUND)
     return log_ratios.add(log_squares + log_squares.log_softmax(0), alpha=0.25).exp()

@@ -13,7 +13,9 @@ PLAIN, _COMPILED = Plain(), Compiled()
 
 def choose(x: Tensor) -> Plain:
     """The back end for signals like ``x``."""
+    name = requested()
+    if name == "plain":
+        return PLAIN
     if is_traced():
-        is_compiled = torch.compiler.is_compiling() and not is_exporting()
-        return _COMPILED if is_compiled and requested() != "plain" else PLAIN
-    return PLAIN if requested() == "plain" else native(x)
+        return _COMPILED if torch.compiler.is_compiling() and not is_exporting() else PLAIN
+    return native(x, name)

@@ -23,8 +23,8 @@ def requested() -> str:
     return name
 
 
-def native(x: Tensor) -> Sparse:
-    name = requested()
+def native(x: Tensor, name: str | None = None) -> Sparse:
+    name = name or requested()
     if name in ("sparse", "plain") or hides_kernels(x):
         return SPARSE
     if x.dtype != torch.float32:

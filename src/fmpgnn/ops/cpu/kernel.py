@@ -29,7 +29,8 @@ from fmpgnn.ops.cpu.vectors import (
 
 # A running float32 sum of n like terms is off by about n · 1e-8, so a hub is summed in runs.
 _RUN = 2048
-_ROWS_AHEAD = 8
+# A row with fewer entries is summed by the plainest loop.
+_SHORT_ROW = 12
 _helper = functools.partial(numba.njit, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
@@ -53,12 +54,16 @@ class Job(NamedTuple):
     even: int
     odd: int
     work_stride: int
+    scratch: int  # For each thread, one block of the last term, which no later step reads.
+    scratch_stride: int
+    block_rows: int
     rowptr: int
     col: int
     values: int
     transposed_rowptr: int
     transposed_col: int
     transposed_values: int
+    num_rows: int
     num_entries: int
     ahead: int  # How many entries ahead to prefetch.
     places: int  # Where each row lies in the signal and the bands, if the graph is renumbered.
@@ -73,24 +78,9 @@ _NUM_FIELDS = len(Job._fields)
 
 
 @_helper
-def _run_sum(job, zero, col, values, entry, stop, source, count):
+def _plain_sum(zero, col, values, entry, stop, source, stride, count):
     """Entries of one row, times the columns of a signal that start at ``source``."""
-    size, lanes = size_and_lanes(zero)
-    total, stride = zero, job.width * size
-    if job.ahead:
-        while entry < stop:
-            prefetch(zero, source + integer(col, min(entry + job.ahead, job.num_entries - 1)) * stride)
-            term = load(zero, source + integer(col, entry) * stride, count)
-            total, entry = fma(spread(zero, values, entry), term, total), entry + 1
-        return total
-    if size * lanes <= 64 and stop - entry >= 12:
-        # A narrow sum waits for each product in turn, unless they come in fours.
-        while entry + 4 <= stop:
-            four = zero
-            for offset in range(4):
-                term = load(zero, source + integer(col, entry + offset) * stride, count)
-                four = fma(spread(zero, values, entry + offset), term, four)
-            total, entry = add(total, four), entry + 4
+    total = zero
     while entry < stop:
         term = load(zero, source + integer(col, entry) * stride, count)
         total, entry = fma(spread(zero, values, entry), term, total), entry + 1
@@ -98,117 +88,154 @@ def _run_sum(job, zero, col, values, entry, stop, source, count):
 
 
 @_helper
-def _row_sum(job, zero, is_transposed, row, source, count):
+def _run_sum(job, zero, col, values, entry, stop, source, stride, count):
+    (size, lanes), total = size_and_lanes(zero), zero
+    if job.ahead:
+        while entry < stop:
+            prefetch(zero, source + integer(col, min(entry + job.ahead, job.num_entries - 1)) * stride)
+            term = load(zero, source + integer(col, entry) * stride, count)
+            total, entry = fma(spread(zero, values, entry), term, total), entry + 1
+        return total
+    # A narrow sum waits for each product in turn, unless they come in fours.
+    while size * lanes <= 64 and entry + 4 <= stop:
+        four = zero
+        for offset in range(4):
+            term = load(zero, source + integer(col, entry + offset) * stride, count)
+            four = fma(spread(zero, values, entry + offset), term, four)
+        total, entry = add(total, four), entry + 4
+    return add(total, _plain_sum(zero, col, values, entry, stop, source, stride, count))
+
+
+@_helper
+def _multiply(job, zero, is_transposed, rows, source, doubles, minus, target, count):
+    """``target = S source``, twice if it ``doubles``, less any ``minus``. Addresses are those of row 0."""
     rowptr = job.transposed_rowptr if is_transposed else job.rowptr
     col = job.transposed_col if is_transposed else job.col
     values = job.transposed_values if is_transposed else job.values
-    entry, stop = integer(rowptr, row), integer(rowptr, row + 1)
-    if stop - entry <= _RUN:
-        return _run_sum(job, zero, col, values, entry, stop, source, count)
-    total = zero
-    while entry < stop:
-        run = _run_sum(job, zero, col, values, entry, min(entry + _RUN, stop), source, count)
-        total, entry = add(total, run), entry + _RUN
-    return total
+    stride, short = job.width * size_and_lanes(zero)[0], 0 if job.ahead else _SHORT_ROW
+    for row in range(rows[0], rows[1], rows[2]):
+        entry, end = integer(rowptr, row), integer(rowptr, row + 1)
+        if end - entry < short:
+            total = _plain_sum(zero, col, values, entry, end, source, stride, count)
+        else:
+            total = zero
+            while entry < end:
+                run = _run_sum(job, zero, col, values, entry, min(entry + _RUN, end), source, stride, count)
+                total, entry = add(total, run), entry + _RUN
+        if doubles:
+            total = add(total, total)
+        if minus:
+            total = subtract(total, load(zero, minus + row * stride, count))
+        store(total, target + row * stride, count)
 
 
 @_helper
-def _coefficient_at(job, size, degree, band, column):
+def _place(places, row):
+    return integer(places, row) if places else row
+
+
+@_helper
+def _copy(job, zero, rows, source, source_places, target, target_places, count):
+    stride = job.width * size_and_lanes(zero)[0]
+    for row in range(rows[0], rows[1], rows[2]):
+        term = load(zero, source + _place(source_places, row) * stride, count)
+        store(term, target + _place(target_places, row) * stride, count)
+
+
+@_helper
+def _coefficient_at(job, size, degree, band):
     """The offset in ``c`` and in the dots, or −1 where an odd series has no coefficient."""
     if job.is_odd and degree & 1 == 0:
         return -1
-    return (((degree >> job.is_odd) * job.num_bands + band) * job.width + column) * size
+    return ((degree >> job.is_odd) * job.num_bands + band) * job.width * size
 
 
 @_helper
-def _add_term(job, zero, total, term, other, dots, offset, count):
-    if offset < 0:
-        return total
-    if dots:
-        store(fma(term, other, load(zero, dots + offset, count)), dots + offset, count)
-    return fma(load(zero, job.c + offset, count), term, total)
+def _band_row(job, zero, band, row):
+    """The address of a row. In a large graph, the next block's is asked for meanwhile."""
+    if job.ahead:
+        later = min(row + job.block_rows, job.num_rows - 1)
+        prefetch(zero, band + _place(job.places, later) * job.node_stride)
+    return band + _place(job.places, row) * job.node_stride
 
 
 @_helper
-def _prefetch_bands(job, zero, bands, row):
-    """In a renumbered graph, the caller's rows are the ones that lie scattered in memory."""
-    (size, lanes), start = size_and_lanes(zero), bands + integer(job.places, row) * job.node_stride
-    for band in range(job.num_bands if bands else 0):
-        for column in range(0, job.width, lanes):
-            prefetch(zero, start + band * job.band_stride + column * size)
+def _add_to_bands(job, zero, k, rows, term, shift, dots, count):
+    """``bands[r] += c[k, r] · term``, and the dots of ``term``, for the columns from ``shift`` bytes on."""
+    size = size_and_lanes(zero)[0]
+    stride, is_first = job.width * size, k == job.is_odd
+    for band in range(job.num_bands):
+        offset, at = _coefficient_at(job, size, k, band) + shift, band * job.band_stride + shift
+        c, dot = load(zero, job.c + offset, count), zero
+        for row in range(rows[0], rows[1], rows[2]):
+            entry, value = _band_row(job, zero, job.bands + at, row), load(zero, term + row * stride, count)
+            store(fma(c, value, zero if is_first else load(zero, entry, count)), entry, count)
+            if dots:
+                dot = fma(value, load(zero, _band_row(job, zero, job.others + at, row), count), dot)
+        if dots:
+            store(add(dot, load(zero, dots + offset, count)), dots + offset, count)
 
 
 @_helper
-def _expand_rows(job, zero, k, start, stop, even, odd, dots):
-    """``T_k``. Each third term goes into the bands with the two before it, which are at hand anyway."""
-    (size, lanes), width = size_and_lanes(zero), job.width
-    first = even if job.places else job.signal
+def _expand_block(job, zero, k, rows, shift, even, odd, scratch, dots, count):
+    """``T_k``. Each third term goes into the bands with the two before it, which saves their traffic."""
+    first = even if job.places else job.signal + shift
     target, source = (odd, even) if k & 1 else (even, odd)
-    source, before = first if k == 1 else source, first if k == 2 else target
-    pending = k % 3 + 1 if k % 3 == 2 or k == job.order else 0
-    num_bands = job.num_bands if pending else 0
-    for row in range(start, stop):
-        if job.places and pending and row + _ROWS_AHEAD < stop:
-            _prefetch_bands(job, zero, job.bands, row + _ROWS_AHEAD)
-            _prefetch_bands(job, zero, job.others, row + _ROWS_AHEAD)
-        place, column = integer(job.places, row) if job.places else row, 0
-        while column < width:
-            at, count = (row * width + column) * size, width - column
-            previous = earlier = zero
-            if k == 0:
-                term = load(zero, job.signal + (place * width + column) * size, count)
-            else:
-                term = _row_sum(job, zero, k & 1 == 0, row, source + column * size, count)
-            if k > 1:
-                earlier = load(zero, before + at, count)
-                term = subtract(add(term, term), earlier)
-            if k < job.order:
-                store(term, target + at, count)
-            if pending > 1:
-                previous = load(zero, source + at, count)
-            for band in range(num_bands):
-                entry = band * job.band_stride + place * job.node_stride + column * size
-                total = load(zero, job.bands + entry, count) if k > 2 else zero
-                other = load(zero, job.others + entry, count) if dots else zero
-                offset = _coefficient_at(job, size, k, band, column)
-                total = _add_term(job, zero, total, term, other, dots, offset, count)
-                if pending > 1:
-                    offset = _coefficient_at(job, size, k - 1, band, column)
-                    total = _add_term(job, zero, total, previous, other, dots, offset, count)
-                if pending > 2:
-                    offset = _coefficient_at(job, size, k - 2, band, column)
-                    total = _add_term(job, zero, total, earlier, other, dots, offset, count)
-                store(total, job.bands + entry, count)
-            column += lanes
+    source, earlier = first if k == 1 else source, first if k == 2 else target
+    if k == 0:
+        target = first
+    elif k == job.order:
+        target = scratch
+    is_due = k % 3 == 2 or k == job.order
+    for degree in range(k - k % 3 if is_due else k, k + 1):
+        if degree == k == 0 and job.places:
+            _copy(job, zero, rows, job.signal + shift, job.places, even, 0, count)
+        elif degree == k > 0:
+            _multiply(job, zero, k & 1 == 0, rows, source, k > 1, earlier if k > 1 else 0, target, count)
+        if is_due and (degree & 1 or not job.is_odd):
+            term = target if degree == k else source if degree == k - 1 else earlier
+            _add_to_bands(job, zero, degree, rows, term, shift, dots, count)
 
 
 @_helper
-def _reduce_rows(job, zero, k, start, stop, even, odd):
+def _reduce_block(job, zero, k, rows, shift, even, odd, count):
     """Clenshaw's ``b_k``, which at ``k = 0`` is the sum of the series."""
-    (size, lanes), width = size_and_lanes(zero), job.width
+    size = size_and_lanes(zero)[0]
+    stride = job.width * size
     target, source = (odd, even) if k & 1 else (even, odd)
-    for row in range(start, stop):
-        if job.places and row + _ROWS_AHEAD < stop:
-            _prefetch_bands(job, zero, job.bands, row + _ROWS_AHEAD)
-        place, column = integer(job.places, row) if job.places else row, 0
-        while column < width:
-            at, count, total = (row * width + column) * size, width - column, zero
-            if k < job.order:
-                total = _row_sum(job, zero, k & 1 == 1, row, source + column * size, count)
-            if k > 0:
-                total = add(total, total)
-            if k < job.order - 1:
-                total = subtract(total, load(zero, target + at, count))
-            for band in range(job.num_bands):
-                offset = _coefficient_at(job, size, k, band, column)
-                if offset >= 0:
-                    entry = band * job.band_stride + place * job.node_stride + column * size
-                    total = fma(
-                        load(zero, job.c + offset, count), load(zero, job.bands + entry, count), total
+    if k < job.order:
+        minus = target if k < job.order - 1 else 0
+        _multiply(job, zero, k & 1 == 1, rows, source, k > 0, minus, target, count)
+    for band in range(job.num_bands if not job.is_odd or k & 1 else 0):
+        c = load(zero, job.c + _coefficient_at(job, size, k, band) + shift, count)
+        is_first, at = k == job.order and band == 0, job.bands + band * job.band_stride + shift
+        for row in range(rows[0], rows[1], rows[2]):
+            total = zero if is_first else load(zero, target + row * stride, count)
+            value = load(zero, _band_row(job, zero, at, row), count)
+            store(fma(c, value, total), target + row * stride, count)
+    if k == 0 and target != job.signal + shift:
+        _copy(job, zero, rows, target, 0, job.signal + shift, job.places, count)
+
+
+@_helper
+def _step(job, zero, step, start, stop, even, odd, scratch, dots):
+    size, lanes = size_and_lanes(zero)
+    # A vector that is wider than a row reaches into the next, whose load would wait for its store.
+    gap = (lanes + job.width - 1) // job.width
+    while start < stop:
+        end, last = min(start + job.block_rows, stop), scratch - start * job.width * size
+        for first_row in range(start, start + gap):
+            rows, column = (first_row, end, gap), 0
+            while column < job.width:
+                shift, count = column * size, job.width - column
+                if job.expands:
+                    _expand_block(
+                        job, zero, step, rows, shift, even + shift, odd + shift, last + shift, dots, count
                     )
-            address = target + at if k else job.signal + (place * width + column) * size
-            store(total, address, count)
-            column += lanes
+                else:
+                    _reduce_block(job, zero, job.order - step, rows, shift, even + shift, odd + shift, count)
+                column += lanes
+        start = end
 
 
 @_helper
@@ -217,9 +244,7 @@ def _run(job, zero):
     me, threads = (call(job.thread_number), call(job.thread_count)) if job.barrier else (0, 1)
     first_piece = job.num_pieces * me // threads
     num_pieces = job.num_pieces * (me + 1) // threads - first_piece
-    # Unless it must be renumbered, the signal itself is the first term.
-    skipped = 1 if job.expands and job.order > 0 and not job.places else 0
-    num_steps, are_apart = job.order + 1 - skipped, job.work_stride > 0
+    num_steps, are_apart = job.order + 1, job.work_stride > 0
     num_outer, num_inner = (num_pieces, num_steps) if are_apart else (num_steps, num_pieces)
     for outer in range(num_outer):
         for inner in range(num_inner):
@@ -227,11 +252,17 @@ def _run(job, zero):
             start, stop = integer(job.cuts, piece), integer(job.cuts, piece + 1)
             shift = me * job.work_stride - start * job.width * size_and_lanes(zero)[0] if are_apart else 0
             even, odd = job.even + shift, job.odd + shift
-            if job.expands:
-                dots = job.dots + piece * job.dots_stride
-                _expand_rows(job, zero, step + skipped, start, stop, even, odd, dots)
-            else:
-                _reduce_rows(job, zero, job.order - step, start, stop, even, odd)
+            _step(
+                job,
+                zero,
+                step,
+                start,
+                stop,
+                even,
+                odd,
+                job.scratch + me * job.scratch_stride,
+                job.dots + piece * job.dots_stride,
+            )
         if threads > 1 and not are_apart:
             call(job.barrier)
 

@@ -17,6 +17,8 @@ from fmpgnn.ops.series import Series, Table
 # Multiplications in one product, below which waking the threads costs more than they save.
 _PARALLEL_WORK = 2**16
 _VECTOR_BYTES = 256
+# Each step makes a few simple passes over a block of rows, which stays in the first cache meanwhile.
+_BLOCK_BYTES = 2**13
 # From this many entries, torch's product with a single column is the quicker.
 _SINGLE_COLUMN_ENTRIES = 2**14
 # Past this size of a term, its rows come from memory, and are worth asking for early.
@@ -102,6 +104,9 @@ def run(
     # The result of reduce can hold its own even terms, and expand keeps neither its first nor its last.
     needs_even = longest or is_renumbered or (expand and order > 2)
     even = memory.new_signal(signal, work_shape) if needs_even else signal
+    lanes = _lanes(width, size)
+    block_rows = _BLOCK_BYTES // (size * lanes)
+    scratch = signal.new_empty(threads, block_rows, width) if expand else signal
     dots = None if others is None else c.new_zeros(num_pieces, *c.shape)
 
     number, count, barrier = openmp.addresses if openmp and threads > 1 else (0, 0, 0)
@@ -122,12 +127,16 @@ def run(
         even=even.data_ptr(),
         odd=odd.data_ptr(),
         work_stride=longest * width * size,
+        scratch=scratch.data_ptr(),
+        scratch_stride=block_rows * width * size,
+        block_rows=block_rows,
         rowptr=plan.rowptr.data_ptr(),
         col=plan.col.data_ptr(),
         values=plan.values.data_ptr(),
         transposed_rowptr=transposed.rowptr.data_ptr(),
         transposed_col=transposed.col.data_ptr(),
         transposed_values=transposed.values.data_ptr(),
+        num_rows=nodes,
         num_entries=num_entries,
         ahead=_AHEAD if not longest and signal.nbytes > _PREFETCH_BYTES else 0,
         places=plan.places.data_ptr() if is_renumbered else 0,
@@ -137,7 +146,7 @@ def run(
         thread_count=count,
         barrier=barrier,
     )
-    record, lanes = struct.pack(f"{len(job)}q", *job), _lanes(width, size)
+    record = struct.pack(f"{len(job)}q", *job)
     function = kernel.compiled(size, lanes, width % lanes > 0)
     if openmp and threads > 1:
         openmp.parallel(function.address, record, threads, 0)

@@ -64,6 +64,15 @@ def test_the_choice_reads_no_test_label(table):
     assert train(table, **QUICK)["choice"] == train(other, **QUICK)["choice"]
 
 
+def test_a_trial_that_diverges_leaves_the_others():
+    x = torch.rand(60, 40)
+    data = Data(x * 3e38, torch.randint(60, (2, 200)), y=(x[:, 0] > 0.5).long())
+    trials = train(data, **QUICK)["choice"]["trials"]
+    assert len(trials) == 4 and "--model fmp-ode" not in trials
+    with pytest.raises(RuntimeError, match="loss is not finite"):
+        train(data, quantile_inputs=False, **QUICK)
+
+
 def test_a_later_candidate_must_win_clearly():
     first, second = make_settings("deep-fmp"), make_settings("deep-wave")
     assert choice.winner({first: 80.0, second: 80.3}) is first

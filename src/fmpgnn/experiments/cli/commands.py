@@ -83,20 +83,26 @@ def _baseline_line(result: dict[str, Any]) -> str:
     )
 
 
+def _print_settings(settings: dict[str, Any]) -> None:
+    print("\n".join(f"{name}: {value}" for name, value in settings.items()))
+
+
 def run_train(verbose: bool, preset: Path | None, distributed: bool = False, **options: Any) -> None:
     data, start = _graph_and_start(options, preset)
     flags = {name: options.pop(name) for name in ("model", "paper", "best", *FIELDS) if name in options}
     given, speaks = start | flags, Processes(distributed, options["device"]).is_first
-    settings = candidates(given, data)[0]
+    settings, *others = candidates(given, data)
     settings.check_flags(flags)
     if data is not None and speaks:
         splits = "your own splits" if "train_mask" in data else "drawn splits of 60, 20 and 20 %"
         print(f"{settings.task} on {len(data.x):,} nodes with {data.num_features:,} features; {splits}")
-    if verbose and speaks:
-        print("\n".join(f"{name}: {value}" for name, value in settings.to_json().items()))
+    if verbose and speaks and not others:
+        _print_settings(settings.to_json())
     options.setdefault("baselines", data is not None)
     result = train(data, distributed=distributed, **options, **given)
     if speaks:
+        if verbose and others:
+            _print_settings(result["settings"])
         if options["baselines"]:
             print(_baseline_line(result))
         print(_line(result))

@@ -1,5 +1,6 @@
 """Output files, which never take the place of other work."""
 
+import functools
 import itertools
 import logging
 import os
@@ -41,8 +42,15 @@ def in_cache(*parts: str) -> Path | None:
     try:
         return writable_paths(FMPGNN_CACHE=folder and folder.joinpath(*parts))[0]
     except OSError as error:
-        _log.warning("fmpgnn: %s; an interrupted command will start afresh", error)
+        _warn_of_cache(folder, str(error).rpartition(": ")[2])
         return None
+
+
+@functools.cache
+def _warn_of_cache(folder: Path | None, cause: str) -> None:
+    _log.warning(
+        "fmpgnn: cannot write FMPGNN_CACHE=%s: %s; an interrupted command will start afresh", folder, cause
+    )
 
 
 def write(path: Path, content: bytes, supersedes: Callable[[bytes], bool] = lambda stored: False) -> None:

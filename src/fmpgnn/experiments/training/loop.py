@@ -22,6 +22,10 @@ from fmpgnn.experiments.training.task import Task
 from fmpgnn.models.base import Model
 
 
+class Diverged(RuntimeError):
+    """The loss was not finite before any epoch could be scored."""
+
+
 class Fit(NamedTuple):
     """The model at its best validation epoch, and what it gave there."""
 
@@ -201,8 +205,6 @@ def fit(
                 break
             training.update(epoch)
     if best_outputs is None or (best_epoch == 0 and not loss.isfinite()):
-        raise RuntimeError(
-            "the loss is not finite; normalise the features, or lower the depth or learning rate"
-        )
+        raise Diverged("the loss is not finite; normalise the features, or lower the depth or learning rate")
     model = training.finish(best_state)
     return Fit(model, best_outputs, selection.score, selection.crossed, best_epoch, training.objective)

@@ -20,7 +20,7 @@ from fmpgnn.experiments.settings import Settings
 from fmpgnn.experiments.storage import outputs, results
 from fmpgnn.experiments.training import choice, references
 from fmpgnn.experiments.training.classifier import Classifier, load_model
-from fmpgnn.experiments.training.loop import Fit, fit, widths_of
+from fmpgnn.experiments.training.loop import Diverged, Fit, fit, widths_of
 from fmpgnn.experiments.training.networks import build_model
 from fmpgnn.experiments.training.objectives import oriented, shown
 from fmpgnn.experiments.training.processes import Processes
@@ -138,12 +138,18 @@ class _Trainer:
             return options[0], {}
         flags, scores = {settings: choice.flags_of(settings, given, self.data) for settings in options}, {}
         for number, settings in enumerate(options, 1):
-            scores[settings] = choice.trial_score(settings, self.task(settings), self.fit)
-            score = shown(scores[settings], settings.metric)
-            self.say(f"trial {number}/{len(options)}: validation {score} with {flags[settings]}")
+            try:
+                scores[settings] = choice.trial_score(settings, self.task(settings), self.fit)
+                outcome = f"validation {shown(scores[settings], settings.metric)}"
+            except Diverged:
+                if number == len(options) and not scores:
+                    raise
+                outcome = "no finite loss"
+            self.say(f"trial {number}/{len(options)}: {outcome} with {flags[settings]}")
         winner = choice.winner(scores)
         self.say(f"chose {flags[winner]}, the first within {choice.MARGIN:.0%} of the least error")
-        return winner, {"chosen": flags[winner], "trials": {flags[each]: scores[each] for each in options}}
+        trials = {flags[settings]: score for settings, score in scores.items()}
+        return winner, {"chosen": flags[winner], "trials": trials}
 
 
 class _Experiment:

@@ -1,7 +1,8 @@
 """A whole Chebyshev recurrence of a CSR matrix, which each thread enters once.
 
-Each row is summed by one thread in a fixed order, and each piece of rows has its own dots. So results do not
-depend on the number of threads.
+A step takes a block of ``rows``, given as start, stop and gap, through a few simple passes while it is in the
+first cache. Each row is summed by one thread in a fixed order, and each piece of rows has its own dots. So
+results do not depend on the number of threads.
 """
 
 import functools
@@ -107,8 +108,8 @@ def _run_sum(job, zero, col, values, entry, stop, source, stride, count):
 
 
 @_helper
-def _multiply(job, zero, is_transposed, rows, source, doubles, minus, target, count):
-    """``target = S source``, twice if it ``doubles``, less any ``minus``. Addresses are those of row 0."""
+def _multiply(job, zero, is_transposed, rows, source, doubles, subtracts, minus, target, count):
+    """``target = 2 S source − minus``, or the parts of that which are asked for. Addresses are row 0's."""
     rowptr = job.transposed_rowptr if is_transposed else job.rowptr
     col = job.transposed_col if is_transposed else job.col
     values = job.transposed_values if is_transposed else job.values
@@ -124,7 +125,7 @@ def _multiply(job, zero, is_transposed, rows, source, doubles, minus, target, co
                 total, entry = add(total, run), entry + _RUN
         if doubles:
             total = add(total, total)
-        if minus:
+        if subtracts:
             total = subtract(total, load(zero, minus + row * stride, count))
         store(total, target + row * stride, count)
 
@@ -191,7 +192,7 @@ def _expand_block(job, zero, k, rows, shift, even, odd, scratch, dots, count):
         if degree == k == 0 and job.places:
             _copy(job, zero, rows, job.signal + shift, job.places, even, 0, count)
         elif degree == k > 0:
-            _multiply(job, zero, k & 1 == 0, rows, source, k > 1, earlier if k > 1 else 0, target, count)
+            _multiply(job, zero, k & 1 == 0, rows, source, k > 1, k > 1, earlier, target, count)
         if is_due and (degree & 1 or not job.is_odd):
             term = target if degree == k else source if degree == k - 1 else earlier
             _add_to_bands(job, zero, degree, rows, term, shift, dots, count)
@@ -204,8 +205,7 @@ def _reduce_block(job, zero, k, rows, shift, even, odd, count):
     stride = job.width * size
     target, source = (odd, even) if k & 1 else (even, odd)
     if k < job.order:
-        minus = target if k < job.order - 1 else 0
-        _multiply(job, zero, k & 1 == 1, rows, source, k > 0, minus, target, count)
+        _multiply(job, zero, k & 1 == 1, rows, source, k > 0, k < job.order - 1, target, target, count)
     for band in range(job.num_bands if not job.is_odd or k & 1 else 0):
         c = load(zero, job.c + _coefficient_at(job, size, k, band) + shift, count)
         is_first, at = k == job.order and band == 0, job.bands + band * job.band_stride + shift

@@ -17,7 +17,7 @@ from fmpgnn.ops.series import Series, Table
 # Multiplications in one product, below which waking the threads costs more than they save.
 _PARALLEL_WORK = 2**16
 _VECTOR_BYTES = 256
-# Each step makes a few simple passes over a block of rows, which stays in the first cache meanwhile.
+# A few blocks of rows fit the first cache together.
 _BLOCK_BYTES = 2**13
 # From this many entries, torch's product with a single column is the quicker.
 _SINGLE_COLUMN_ENTRIES = 2**14

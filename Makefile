@@ -3,7 +3,7 @@ PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch==2.15.0
 BIN = .venv/bin
 
-.PHONY: demo triton test lint docs search results scoreboard benchmarks reach peptides tables
+.PHONY: demo triton test lint docs site search results scoreboard benchmarks reach peptides tables
 
 demo: .venv/installed
 	$(BIN)/fmpgnn demo
@@ -19,10 +19,16 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py
 	$(BIN)/python docs/make_figures.py
+	$(BIN)/python docs/run_tutorials.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/score_report.py
 	PYTHONPATH=benchmarks $(BIN)/python -m reach.report
 	PYTHONPATH=benchmarks $(BIN)/python -m tables.report
+
+site: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[site]"
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --nitpicky --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
 
 search: .venv/installed
 	$(BIN)/python benchmarks/search.py

@@ -16,7 +16,7 @@ from pages import filled, markdown
 
 RESULTS = Path(__file__).parent / "results"
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+PAGE = ROOT / "docs" / "results.md"
 RUNS = 10
 
 LABELS = {
@@ -46,17 +46,18 @@ OURS = {
     "deep-fmp": "DeepFMP",
     "deep-flode": "DeepFLode",
 }
+# None where the best figures were chosen on test scores.
 BEST_PUBLISHED = {
     "cora": (85.5, "GCNII"),
     "citeseer": (75.4, "GRAND"),
     "pubmed": (82.7, "GRAND"),
-    "texas": (88.4, "ACM-GCN"),
-    "wisconsin": (88.4, "ACM-GCN"),
+    "texas": None,
+    "wisconsin": None,
     "film_lcc": (37.8, "FSGNN"),
     "chameleon_lcc": (80.3, "FaberNet"),
     "squirrel_lcc": (76.7, "FaberNet"),
-    "chameleon_undirected_lcc": (74.8, "ACM-GCN"),
-    "squirrel_undirected_lcc": (67.4, "ACM-GCN"),
+    "chameleon_undirected_lcc": None,
+    "squirrel_undirected_lcc": None,
     "minesweeper": (97.9, "a tuned GCN"),
     "tolokers": (86.2, "GRAMA"),
 }
@@ -143,7 +144,7 @@ def tables():
             LABELS[task],
             OURS[finished(name)["model"]],
             *(f"{finished(own)['test_mean']:.1f}" for own in (name, gcn_on(task))),
-            "{} ({})".format(*BEST_PUBLISHED[task]),
+            "{} ({})".format(*BEST_PUBLISHED[task]) if BEST_PUBLISHED[task] else "",
         ]
         for task, name in best.items()
     ]
@@ -177,8 +178,8 @@ def tables():
     return found
 
 
-def render(page=PAGES[1]):
-    return filled(page, tables())
+def render():
+    return filled(PAGE, tables())
 
 
 def plot():
@@ -190,14 +191,15 @@ def plot():
         "GCN": ("k", {"marker": "s", "markersize": 9, "fillstyle": "none"})
     }
     handles = {}
-    for axes, (task, (published, _)) in zip(
+    for axes, (task, published) in zip(
         figure.subplots(3, 4, sharex=True).flat, BEST_PUBLISHED.items(), strict=True
     ):
         for result in map(finished, [*ours_on(task), gcn_on(task)]):
             colour, marker = styles[label := OURS.get(result["model"], "GCN")]
             point = (result["seconds"] / RUNS, result["test_mean"], result["test_std"] / (RUNS - 1) ** 0.5)
             handles[label] = axes.errorbar(*point, color=colour, capsize=3, linestyle="none", **marker)
-        line = axes.axhline(published, color="grey", linestyle="--", linewidth=1)
+        if published is not None:
+            line = axes.axhline(published[0], color="grey", linestyle="--", linewidth=1)
         axes.set(title=LABELS[task], xscale="log")
         axes.set_ylim(top=axes.get_ylim()[1] + 0.3)
     figure.legend(
@@ -223,6 +225,5 @@ if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
         for name in pool.imap_unordered(measure, [name for name in names if not finished(name)]):
             print(name, flush=True)
-    for page in PAGES:
-        page.write_text(render(page), encoding="utf-8")
+    PAGE.write_text(render(), encoding="utf-8")
     plot().savefig(ROOT / "docs" / "figures" / "accuracy-by-time.png", dpi=90)

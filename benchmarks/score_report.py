@@ -1,4 +1,4 @@
-"""Put the figures of benchmarks/scores into the tables of docs/scoreboard.md and the README."""
+"""Put the figures of benchmarks/scores into the tables of docs/scoreboard.md."""
 
 from operator import itemgetter
 from pathlib import Path
@@ -9,7 +9,7 @@ from scoreboard.suites import HEADLINE, HELD_OUT, OTHERS, RUNS, SUITES
 
 SCORES = Path(__file__).parent / "scores"
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "scoreboard.md")
+PAGE = ROOT / "docs" / "scoreboard.md"
 TITLES = {name: name.capitalize() for name in RUNS if name not in ("chameleon", "squirrel", "film")}
 TITLES |= {"citeseer": "CiteSeer", "pubmed": "PubMed", "cornell-legacy": "Cornell, earlier files"}
 _network = itemgetter("network")
@@ -100,10 +100,9 @@ def tables(folder, part):
     return found
 
 
-def render(page=PAGES[1]):
-    return filled(page, tables(SCORES, "test"))
+def render():
+    return filled(PAGE, tables(SCORES, "test"))
 
 
 if __name__ == "__main__":
-    for page in PAGES:
-        page.write_text(render(page), encoding="utf-8")
+    PAGE.write_text(render(), encoding="utf-8")

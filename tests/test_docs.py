@@ -15,7 +15,7 @@ import score_report
 from fmpgnn.experiments.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 SHORTER = {"train": "--runs 1 --num_epochs 2", "tune": "--runs 1 --num_epochs 2 --trials 2"}
 

@@ -190,6 +190,10 @@ def measure(model, recipe, seed, parts, folder, scored):
     }
 
 
+def _mean_and_deviation(values):
+    return f"{np.mean(values):.1f} ± {np.std(values):.1f}" if len(values) > 1 else f"{values[0]:.1f}"
+
+
 def table(path):
     """Means over the seeds, of the validation score and of any test score."""
     rows = read(path)
@@ -200,7 +204,7 @@ def table(path):
             recipe,
             group[0]["parameters"],
             len(group),
-            *(f"{np.mean([float(row[name]) for row in group]):.1f}" for name in columns),
+            *(_mean_and_deviation([float(row[name]) for row in group]) for name in columns),
             f"{np.mean([float(row['seconds']) for row in group]) / 60:.1f}",
         ]
         for (model, recipe), group in grouped(rows, lambda row: (row["model"], row["recipe"])).items()

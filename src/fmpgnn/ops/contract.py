@@ -91,7 +91,7 @@ def _on_all_rows(matrix: SparseMatrix, signal: Tensor, series: Series, expands: 
 
 
 class _OrderByOrder(Plain):
-    """Matrix coefficients mix the channels, so the rows come home between one product and the next."""
+    """Matrix coefficients mix the channels, so each process gets its own rows back after every product."""
 
     def product(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
         sharding = matrix.layout.sharding

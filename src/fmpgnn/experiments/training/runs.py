@@ -196,7 +196,8 @@ class _Experiment:
         """Where a member of an ensemble waits out an interruption."""
         if not self._saves_all or self._trainer.processes.size > 1:
             return None
-        return _scratch_file([self.record.experiment, self.record.runs[run]], ".pt")
+        column_names = repr(encoding_of(self._trainer.data))
+        return _scratch_file([self.record.experiment, self.record.runs[run], column_names], ".pt")
 
     def _restore(self, run: int) -> None:
         if (spare := self._spare_file(run)) is not None and spare.exists():

@@ -42,7 +42,7 @@ class Cpu(Sparse):
         self, csr: Csr, x: Tensor, factor: int, minus: Tensor | None, spare: Tensor | None
     ) -> Tensor:
         if not memory.is_blocked(x):
-            out = memory.linger(self.row_sums(csr, x))
+            out = memory.kept_for_reuse(self.row_sums(csr, x))
             return combine(out, factor, minus, out)
         out = memory.new_signal(x, x.shape) if spare is None else spare
         blocks = remember(

@@ -27,7 +27,7 @@ _spare: dict[int, np.ndarray] = {}
 _recent: deque[torch.UntypedStorage] = deque(maxlen=2)
 
 
-def linger(x: Tensor) -> Tensor:
+def kept_for_reuse(x: Tensor) -> Tensor:
     """Keep a kernel's own output allocated for two more, so that they reuse one another's pages."""
     if is_large(x) and not is_blocked(x):
         _recent.append(x.untyped_storage())

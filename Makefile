@@ -3,7 +3,7 @@ PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch==2.15.0
 BIN = .venv/bin
 
-.PHONY: demo triton test lint docs site search results scoreboard benchmarks reach peptides tables
+.PHONY: demo triton test lint docs site speed defaults tuned scoreboard reach tables peptides trees
 
 demo: .venv/installed
 	$(BIN)/fmpgnn demo
@@ -20,40 +20,41 @@ docs: .venv/installed
 	$(BIN)/python docs/make_reference.py
 	$(BIN)/python docs/make_figures.py
 	$(BIN)/python docs/run_tutorials.py
-	$(BIN)/python benchmarks/report.py
-	$(BIN)/python benchmarks/score_report.py
-	PYTHONPATH=benchmarks $(BIN)/python -m reach.report
-	PYTHONPATH=benchmarks $(BIN)/python -m tables.report
+	$(BIN)/python -m benchmarks.speed.report
+	$(BIN)/python -m benchmarks.defaults.report
+	$(BIN)/python -m benchmarks.defaults.reach.report
+	$(BIN)/python -m benchmarks.defaults.tables.report
+	$(BIN)/python -m benchmarks.tuned.report
 
 site: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[site]"
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --nitpicky --conf-dir docs . build/site
 	cp build/site/README.html build/site/index.html
 
-search: .venv/installed
-	$(BIN)/python benchmarks/search.py
+speed: .venv/installed
+	$(BIN)/python -m benchmarks.speed.run $(FLAGS)
 
-results: .venv/installed
-	$(BIN)/python benchmarks/reproduce.py
+defaults: scoreboard reach tables
+
+tuned: .venv/installed
+	$(BIN)/python -m benchmarks.tuned.run $(FLAGS)
 
 scoreboard: .venv/installed
-	$(BIN)/python benchmarks/score.py --final
-
-benchmarks: .venv/installed
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python -m benchmarks.defaults.run --final $(FLAGS)
 
 reach: .venv/installed
-	PYTHONPATH=benchmarks $(BIN)/python -m reach.suite
-	PYTHONPATH=benchmarks $(BIN)/python -m reach.memory
+	$(BIN)/python -m benchmarks.defaults.reach.suite
+	$(BIN)/python -m benchmarks.defaults.reach.memory
 
-peptides: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[benchmarks]"
-	PYTHONPATH=benchmarks $(BIN)/python -m reach.peptides $(FLAGS)
+tables: trees
+	$(BIN)/python -m benchmarks.defaults.tables.suite
+	$(BIN)/python -m benchmarks.defaults.tables.saved
 
-tables: .venv/installed
+peptides: trees
+	$(BIN)/python -m benchmarks.tuned.peptides $(FLAGS)
+
+trees: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[benchmarks]"
-	PYTHONPATH=benchmarks $(BIN)/python -m tables.suite
-	PYTHONPATH=benchmarks $(BIN)/python -m tables.saved
 
 # Large, and needed only to test that back end.
 triton: .venv/installed

@@ -2,7 +2,7 @@
 
 import csv
 
-from pages import read
+from benchmarks.pages import read
 
 
 def is_done(path, **run):

@@ -6,12 +6,12 @@ import torch
 from torch_geometric import nn as pyg
 from torch_geometric.utils import to_undirected
 
-import graphs
-from features import FEATURES
+from benchmarks.defaults import molecules, nodes, recommendation, rivals
+from benchmarks.defaults.networks import NETWORKS, build
+from benchmarks.defaults.suites import SUITES
+from benchmarks.speed import graphs
+from benchmarks.speed.features import FEATURES
 from fmpgnn.experiments import load_dataset
-from scoreboard import molecules, nodes, recommendation, rivals
-from scoreboard.networks import NETWORKS, build
-from scoreboard.suites import SUITES
 from support import assert_near, assert_same_function, perturbed
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")

@@ -8,8 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import graphs
-import operators
+from benchmarks.speed import graphs, operators
 from fmpgnn import FMPODEBlock, FramletConv, dirichlet_energy, framelet_pool, prepare
 from fmpgnn.experiments import captured, load_dataset, train
 from fmpgnn.experiments.cli import main

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-import report
-import reproduce
-import score_report
+from benchmarks.defaults import report as scoreboard
+from benchmarks.speed import report as speed
+from benchmarks.tuned import report as tuned
 from fmpgnn.experiments.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -67,10 +67,10 @@ def test_links_lead_somewhere(page):
     ("script", "page"),
     [
         ("docs/make_reference.py", "api"),
-        ("benchmarks/reproduce.py", "results"),
-        ("benchmarks/report.py", "performance"),
-        ("benchmarks/score_report.py", "scoreboard"),
-        ("benchmarks/tables/report.py", "own-graphs"),
+        ("benchmarks/tuned/report.py", "results"),
+        ("benchmarks/speed/report.py", "performance"),
+        ("benchmarks/defaults/report.py", "scoreboard"),
+        ("benchmarks/defaults/tables/report.py", "own-graphs"),
     ],
 )
 def test_generated_pages_are_current(script, page):
@@ -81,6 +81,5 @@ def test_generated_pages_are_current(script, page):
 
 def test_every_measured_table_is_on_a_page():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    tables = report.tables(report.MEASUREMENTS) | score_report.tables(score_report.SCORES, "test")
-    tables |= reproduce.tables()
+    tables = speed.tables(speed.RESULTS) | scoreboard.tables(scoreboard.RESULTS, "test") | tuned.tables()
     assert len(tables) > 10 and not [name for name, table in tables.items() if table not in text]

@@ -6,9 +6,10 @@ import torch
 from torch_geometric.data import Batch, Data
 
 import reference
-from pages import read
-from reach import fragments, peptides, report, suite, tasks, training
-from reach.layers import LAYERS
+from benchmarks.defaults.reach import report, suite, tasks, training
+from benchmarks.defaults.reach.layers import LAYERS
+from benchmarks.pages import read
+from benchmarks.tuned import fragments, peptides
 from support import assert_near
 
 

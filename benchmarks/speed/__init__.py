@@ -1,0 +1,1 @@
+"""Time and memory, beside PyG's layers and the fastest plain torch."""

@@ -60,7 +60,7 @@ def _threads(num_entries: int, width: int) -> int:
 
 def _lanes(width: int, size: int) -> int:
     """A power of two, since other vectors are several times slower."""
-    return min(max(1 << (width - 1).bit_length(), 8), _VECTOR_BYTES // size)
+    return min(1 << (width - 1).bit_length(), _VECTOR_BYTES // size)
 
 
 def _by_column(c: Tensor, width: int) -> Tensor:

@@ -223,7 +223,7 @@ def test_results_presets_and_studies_open(file_format, prefix, study, options, t
 def test_a_model_of_tables_predicts(file_format):
     model, tables = (
         load_model(STORED / file_format / "table-model.pt"),
-        Path(__file__).parents[1] / "examples/tables",
+        Path(__file__).parents[2] / "examples/tables",
     )
     data = read_tables(tables / "nodes.csv", tables / "edges.csv", encoding=model.encoding)
     expected = torch.load(STORED / file_format / "table-predictions.pt")

@@ -177,7 +177,7 @@ def test_a_saved_model_keeps_the_statistics_of_training(norm, norm_dim, tmp_path
 @pytest.fixture
 def authors(monkeypatch):
     """The settings that the fLode authors' flags stand for."""
-    script, calls = runpy.run_path(str(Path(__file__).parents[1] / "examples/node_classification.py")), []
+    script, calls = runpy.run_path(str(Path(__file__).parents[2] / "examples/node_classification.py")), []
 
     def settings(flags):
         with monkeypatch.context() as patch:

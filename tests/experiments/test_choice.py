@@ -16,7 +16,7 @@ from fmpgnn.experiments.training import choice, loop, runs
 from fmpgnn.experiments.training.scaling import scaled
 from support import assert_near
 
-FILES = [Path(__file__).parents[1] / "examples" / "tables" / name for name in ("nodes.csv", "edges.csv")]
+FILES = [Path(__file__).parents[2] / "examples" / "tables" / name for name in ("nodes.csv", "edges.csv")]
 COMMAND = ["train", "--nodes", str(FILES[0]), "--edges", str(FILES[1]), "--target", "team"]
 QUICK = {"runs": 3, "num_epochs": 6, "progress": False}
 

@@ -9,6 +9,7 @@ html_theme, html_title = "furo", "fmpgnn"
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/**"]
 myst_heading_anchors = 3
+myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 
 CONTENTS = {

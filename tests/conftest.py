@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from contextlib import nullcontext
@@ -32,8 +33,19 @@ def gpu(request):
 
 
 @pytest.fixture(autouse=True)
+def quick_collections():
+    """A full collection walks all of torch, for half a second, unless what earlier tests left is frozen."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton reports its objects as leaked.
+
+
+@pytest.fixture(autouse=True)
 def isolated(monkeypatch):
-    """A fixed seed, empty caches no network, and checks of every sparse tensor."""
+    """A fixed seed, empty caches, no network, and checks of every sparse tensor."""
 
     def refuse(*args, **kwargs):
         raise OSError("tests have no network")

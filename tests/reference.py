@@ -228,7 +228,7 @@ def graph_filter(x, edge_index, response, weight=None, laplacian="normalized"):
 def energy(x, edge_index, weight=None, *, directed=False, self_loops=None):
     loops = not directed if self_loops is None else self_loops
     s = normalized(edge_index, len(x), weight, symmetric=not directed, self_loops=loops)
-    x = x.to(torch.complex128)
+    x = x.to(torch.complex128 if x.is_complex() else torch.float64)
     return torch.trace(x.conj().T @ (x - s.to(x) @ x)).real / (2 if directed else 1)
 
 

@@ -61,8 +61,8 @@ def load(folder):
     archive = folder / "molecules" / "peptides-func.npz"
     if not archive.exists():
         return {part: list(LRGBDataset(str(folder), "Peptides-func", part)) for part in PARTS}
-    arrays = read_arrays(archive)
-    arrays["y"] = arrays["y"].long().unsqueeze(1)  # A row for each molecule, as PyG has it.
+    arrays = {name: array.long() for name, array in read_arrays(archive).items()}
+    arrays["y"] = arrays["y"].unsqueeze(1)  # A row for each molecule, as PyG has it.
     return dict(zip(PARTS, split_molecules(arrays), strict=True))
 
 

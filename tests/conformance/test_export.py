@@ -24,9 +24,8 @@ REFUSED = {
     "filter-combinatorial": "hold a prepared one",
     "flode-degrees-polynomial": "hold a prepared one",
 } | dict.fromkeys(("flode-default", "flode", "flode-full", "flode-degrees", "FLode"), "solver='polynomial'")
-# Converting is slow, so each layer, model and function stands here once.
-IN_ONNX = ["gated-narrow", "shrink", "transform", "filter", "pool", "energy-directed"]
-IN_ONNX += ["FMPode", "FMPmlp", "DeepFMP", "DeepFLode", "wave-narrow", "DeepWave"]
+# Converting is slow, so each layer and function stands here once, alone or inside a model.
+IN_ONNX = ["gated-narrow", "shrink", "filter", "pool", "energy-directed", "FMPode", "DeepFLode", "DeepWave"]
 NODES, EDGES = Dim("nodes"), Dim("edges")
 
 

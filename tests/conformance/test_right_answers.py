@@ -169,12 +169,14 @@ def test_edge_weights_learn_on_every_step(name, device):
 
 @pytest.mark.parametrize("name", [name for name in SUBJECTS if name != "transform-exact"])
 def test_a_large_star_takes_linear_memory(name, device):
-    module, x = make(name, device), torch.randn(50_001, 4).to(device).requires_grad_()
-    edge_index = star(50_000, device)
+    # These take thousands of products. A dense float32 matrix would exceed the bound at either size.
+    leaves = 5_000 if name in ("ode-adjoint", "ode-dopri5", "filter-combinatorial") else 50_000
+    module, x = make(name, device), torch.randn(leaves + 1, 4).to(device).requires_grad_()
+    edge_index = star(leaves, device)
     edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
-    weight = (torch.rand(100_000) + 0.5).to(device).requires_grad_(has(name, "weights"))
+    weight = (torch.rand(2 * leaves) + 0.5).to(device).requires_grad_(has(name, "weights"))
     outputs = []
-    assert saved_bytes(lambda: outputs.append(module(x, edge_index, weight))) < 8000 * 50_000
+    assert saved_bytes(lambda: outputs.append(module(x, edge_index, weight))) < 8000 * leaves
     outputs[0].sum().backward()
     assert x.grad.isfinite().all()
 

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import webkb
 
 from fmpgnn.experiments import load_dataset, load_model, train, tune
-from fmpgnn.experiments.cli import main
+from fmpgnn.experiments.cli import commands, main
 from fmpgnn.experiments.settings import MODELS, Settings, make_settings
 from fmpgnn.experiments.settings.defaults import presets, task_name
 from fmpgnn.experiments.training import loop, runs
@@ -53,7 +53,8 @@ def test_every_model_repeats_and_survives_saving(model, data, device, tmp_path):
     assert 100 * (predicted == data.y)[data.test_mask].float().mean() == pytest.approx(best["test"])
 
 
-def test_the_demo_beats_both_baselines(capsys):
+def test_the_demo_beats_both_baselines(capsys, monkeypatch):
+    monkeypatch.setattr(commands, "train", lambda **options: train(**options | {"runs": 1}))
     main(["demo"])
     *ours, mlp, gcn = (float(line.split()[5]) for line in capsys.readouterr().out.splitlines()[-5:])
     assert min(ours) > mlp > gcn

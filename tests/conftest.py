@@ -24,12 +24,13 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture(params=["pretend-cuda", pytest.param("cuda", marks=needs_cuda)])
-def gpu(request):
+def gpu(request, monkeypatch):
     """``"cuda"``, as the pretend device and as a real one."""
     if request.param == "pretend-cuda" and torch.cuda.is_available():
         pytest.skip("the real device serves")
     with pretend() if request.param == "pretend-cuda" else nullcontext():
         yield torch.device("cuda", 0)
+        monkeypatch.undo()  # Later, it would bring back the pretend device's back end for all other tests.
 
 
 @pytest.fixture(autouse=True)

@@ -1,23 +1,17 @@
-"""Fill the tables and the picture of docs/results.md, first training each row that has no finished file.
-
-Delete a file in benchmarks/results to measure its row again. Rows run side by side, one on each core.
-"""
+"""Put the figures of results/ into the tables and the picture of docs/results.md."""
 
 import json
-import multiprocessing
-import os
+import math
+import statistics
 from pathlib import Path
 
-import torch
-
 from benchmarks.pages import filled, markdown
-from fmpgnn.experiments import train
+from benchmarks.tuned.declaration import FINAL_RUNS, SEARCHES
+from benchmarks.tuned.published import BEST_PUBLISHED, PAPERS
+from benchmarks.tuned.search import EARLIER, RESULTS, winner
 from fmpgnn.experiments.settings.defaults import presets
 
-RESULTS = Path(__file__).parent / "results"
-ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs" / "results.md"
-RUNS = 10
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 LABELS = {
     "cora": "Cora",
@@ -39,143 +33,113 @@ LABELS = {
     "minesweeper": "Minesweeper",
     "tolokers": "Tolokers",
 }
-OURS = {
+MODELS = {
     "fmp-ode": "FMPode",
     "fmp-mlp": "FMPmlp",
     "flode": "fLode",
     "deep-fmp": "DeepFMP",
+    "deep-wave": "DeepWave",
     "deep-flode": "DeepFLode",
-}
-# None where the best figures were chosen on test scores.
-BEST_PUBLISHED = {
-    "cora": (85.5, "GCNII"),
-    "citeseer": (75.4, "GRAND"),
-    "pubmed": (82.7, "GRAND"),
-    "texas": None,
-    "wisconsin": None,
-    "film_lcc": (37.8, "FSGNN"),
-    "chameleon_lcc": (80.3, "FaberNet"),
-    "squirrel_lcc": (76.7, "FaberNet"),
-    "chameleon_undirected_lcc": None,
-    "squirrel_undirected_lcc": None,
-    "minesweeper": (97.9, "a tuned GCN"),
-    "tolokers": (86.2, "GRAMA"),
-}
-PAPERS = {
-    "fmp-ode": {
-        "cora": 83.6,
-        "citeseer": 72.7,
-        "pubmed": 79.6,
-        "texas": 87.6,
-        "wisconsin": 93.7,
-        "cornell-legacy": 93.8,
-        "cornell": None,
-    },
-    "fmp-mlp": {"cora": 82.2, "citeseer": 71.7, "pubmed": 79.4},
-    "flode": {
-        "chameleon_lcc": 77.98,
-        "squirrel_lcc": 74.03,
-        "film_lcc": 37.41,
-        "chameleon_undirected_lcc": 73.60,
-        "squirrel_undirected_lcc": 64.23,
-        "film_undirected_lcc": 37.16,
-        "cora_geom-gcn_lcc": 86.44,
-        "citeseer_geom-gcn_lcc": 78.07,
-        "pubmed_geom-gcn_lcc": 89.02,
-        "minesweeper": 92.43,
-        "tolokers": 84.17,
-    },
+    "gcn": "GCN",
+    "deep-gcn": "Deep GCN",
+    "mlp": "MLP",
 }
 ADDITIONS = {"consistency": "consistency", "node_dropout": "node dropout", "averaging": "averaging"}
-PRESETS = presets()
+# Student's t at 97.5 %, for ten runs.
+_T = 2.262
+# What rounding alone moves a mean score by.
+_NOISE = 0.4
 
 
-def ours_on(task):
-    return [name for model in OURS if (name := f"{model}_{task}") in PRESETS]
+def result_of(name):
+    return json.loads((RESULTS / f"{name}.json").read_bytes())
 
 
-def gcn_on(task):
-    return name if (name := f"deep-gcn_{task}") in PRESETS else f"gcn_{task}"
+def _test_scores(name):
+    return [run["test"] for run in result_of(name)["runs"]]
 
 
-def mlp_on(task):
-    """An MLP sees no edges, so it has no undirected form."""
-    return f"mlp_{task.replace('_undirected', '')}"
+def _score(name):
+    return "{test_mean:.1f} ± {test_std:.1f}".format(**result_of(name))
 
 
-def finished(name):
-    path = RESULTS / f"{name}.json"
-    result = json.loads(path.read_bytes()) if path.exists() else None
-    return result if result and len(result["runs"]) >= RUNS else None
+def _model(name):
+    return MODELS[name.partition("_")[0]]
 
 
-def best_of_ours(task):
-    """By the runs' validation scores, and in a tie by the search's."""
-    return max(
-        ours_on(task), key=lambda name: (round(finished(name)["val_mean"], 6), PRESETS[name]["val_mean"])
-    )
+def _seconds(name):
+    return f"{result_of(name)['seconds'] / FINAL_RUNS:.0f}"
 
 
-def cells(name):
-    result = finished(name)
-    return [
-        f"{result['test_mean']:.2f} ± {result['test_std']:.2f}",
-        f"{result['seconds']:.0f}",
-        PRESETS[name]["trials"],
-    ]
+def contenders(task):
+    """The presets that took part in a graph's search. The GCN's is the last."""
+    return [f"{own['model']}_{task}" for own in SEARCHES[task].models]
 
 
-def gap(name, published):
-    return "" if published is None else f"{finished(name)['test_mean'] - published:+.2f}".replace("-", "−")
+def verdict(differences):
+    """A lead counts only if the 95 % interval of the runs' mean difference leaves out 0."""
+    mean, error = statistics.fmean(differences), statistics.stdev(differences) / math.sqrt(len(differences))
+    return "tie" if abs(mean) <= _T * error else _signed(mean)
 
 
-def notes(name):
-    settings = finished(name)["settings"]
-    found = [word for key, word in ADDITIONS.items() if settings[key]]
-    if settings["model"] == "flode" and settings["solver"] == "polynomial":
-        found.append(f"polynomial of degree {settings['order']}")
-    return ", ".join(found)
+def _over_published(name, figure):
+    """Published means are of the same splits, so the spread between splits excuses no gap."""
+    gap = result_of(name)["test_mean"] - figure
+    return "tie" if abs(gap) <= _NOISE else _signed(gap)
+
+
+def _signed(value):
+    return f"{value:+.1f}".replace("-", "−")
+
+
+def _headline(task):
+    *ours, gcn = contenders(task)
+    best = max(ours, key=lambda name: float(winner(name)["val"]))
+    scores, published = _test_scores(best), BEST_PUBLISHED[task]
+    lead = verdict([own - other for own, other in zip(scores, _test_scores(gcn), strict=True)])
+    row = [LABELS[task], _model(best), _score(best), _score(gcn), lead]
+    if published is None:
+        return [*row, "", ""]
+    return [*row, "{} ({})".format(*published), _over_published(best, published[0])]
+
+
+def _searched(task, name):
+    trial = winner(name)
+    source = "earlier" if trial["trial"] == EARLIER else "this search"
+    return [LABELS[task], _model(name), f"{float(trial['val']):.1f}", _score(name), _seconds(name), source]
+
+
+def _beside_paper(task, name, figure):
+    settings = result_of(name)["settings"]
+    additions = [word for key, word in ADDITIONS.items() if settings[key]]
+    if settings.get("solver") == "polynomial" and settings["model"] == "flode":
+        additions.append(f"polynomial of degree {settings['order']}")
+    lead = "" if figure is None else _over_published(name, figure)
+    return [LABELS[task], _score(name), figure or "", lead, ", ".join(additions)]
+
+
+def _others(shown):
+    """The measured presets that no other table has."""
+    left = [name for name in presets() if name not in shown and (RESULTS / f"{name}.json").exists()]
+    rows = []
+    for task, label in LABELS.items():
+        names = [name for name in left if name.partition("_")[2] == task]
+        rows.append([label, "; ".join(f"{_model(name)} {_score(name)}" for name in names)])
+    return markdown(["", "Test scores"], [row for row in rows if row[1]])
 
 
 def tables():
-    best = {task: best_of_ours(task) for task in BEST_PUBLISHED}
-    short = [
-        [
-            LABELS[task],
-            OURS[finished(name)["model"]],
-            *(f"{finished(own)['test_mean']:.1f}" for own in (name, gcn_on(task))),
-            "{} ({})".format(*BEST_PUBLISHED[task]) if BEST_PUBLISHED[task] else "",
-        ]
-        for task, name in best.items()
-    ]
-    found = {"best": markdown(["", "Our model", "Score", "Tuned GCN", "Best published"], short)}
-    deep = [name for task in BEST_PUBLISHED for name in ours_on(task) if name.startswith("deep-")]
-    found["deep"] = markdown(
-        ["", "Model", "Score", "Seconds", "Trials"],
-        [[LABELS[name.partition("_")[2]], OURS[finished(name)["model"]], *cells(name)] for name in deep],
-    )
-    for model, tasks in PAPERS.items():
-        found[model.replace("-", "_")] = markdown(
-            ["", OURS[model], "Seconds", "Trials", "Paper", "Difference", "Additions"],
-            [
-                [
-                    LABELS[task],
-                    *cells(name := f"{model}_{task}"),
-                    figure or "",
-                    gap(name, figure),
-                    notes(name),
-                ]
-                for task, figure in tasks.items()
-            ],
-        )
-    found["baselines"] = markdown(
-        ["", "Model", "GCN", "Seconds", "Trials", "MLP", "Seconds", "Trials"],
-        [
-            [label, f"`{finished(gcn_on(task))['model']}`", *cells(gcn_on(task)), *cells(mlp_on(task))]
-            for task, label in LABELS.items()
-        ],
-    )
-    return found
+    searched = [(task, name) for task in SEARCHES for name in contenders(task)]
+    titles = ["", "Our model", "Score", "Tuned GCN", "Lead", "Best published", "Lead"]
+    found = {"best": markdown(titles, map(_headline, SEARCHES))}
+    titles = ["", "Model", "Validation", "Test", "Seconds", "Preset from"]
+    found["searched"] = markdown(titles, [_searched(task, name) for task, name in searched])
+    shown = {name for _, name in searched}
+    for model, figures in PAPERS.items():
+        rows = [_beside_paper(task, f"{model}_{task}", figure) for task, figure in figures.items()]
+        found[model.replace("-", "_")] = markdown(["", MODELS[model], "Paper", "Lead", "Additions"], rows)
+        shown |= {f"{model}_{task}" for task in figures}
+    return found | {"others": _others(shown)}
 
 
 def render():
@@ -183,47 +147,26 @@ def render():
 
 
 def plot():
-    """Each model's score against its time, in one panel for each graph."""
+    """The test score of each run, in one panel for each graph."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    styles = {label: (f"C{index}", {"marker": "o"}) for index, label in enumerate(OURS.values())} | {
-        "GCN": ("k", {"marker": "s", "markersize": 9, "fillstyle": "none"})
-    }
-    handles = {}
-    for axes, (task, published) in zip(
-        figure.subplots(3, 4, sharex=True).flat, BEST_PUBLISHED.items(), strict=True
-    ):
-        for result in map(finished, [*ours_on(task), gcn_on(task)]):
-            colour, marker = styles[label := OURS.get(result["model"], "GCN")]
-            point = (result["seconds"] / RUNS, result["test_mean"], result["test_std"] / (RUNS - 1) ** 0.5)
-            handles[label] = axes.errorbar(*point, color=colour, capsize=3, linestyle="none", **marker)
-        if published is not None:
-            line = axes.axhline(published[0], color="grey", linestyle="--", linewidth=1)
-        axes.set(title=LABELS[task], xscale="log")
-        axes.set_ylim(top=axes.get_ylim()[1] + 0.3)
-    figure.legend(
-        [*handles.values(), line], [*handles, "Best published"], loc="outside upper center", ncols=7
-    )
-    figure.supxlabel("seconds for one run, on one core")
-    figure.supylabel("test score in percent, with its standard error")
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    for axes, task in zip(figure.subplots(2, 5).flat, SEARCHES, strict=True):
+        names = contenders(task)
+        for place, name in enumerate(names):
+            scores, colour = _test_scores(name), "0.3" if name == names[-1] else "C0"
+            places = [place + 0.04 * (run - FINAL_RUNS / 2) for run in range(FINAL_RUNS)]
+            axes.scatter(places, scores, s=12, color=colour, alpha=0.6)
+            axes.hlines(statistics.fmean(scores), place - 0.3, place + 0.3, color=colour)
+        if BEST_PUBLISHED[task] is not None:
+            axes.axhline(BEST_PUBLISHED[task][0], color="C3", linestyle="--", linewidth=1)
+        axes.set_xticks(range(len(names)), map(_model, names), size=8)
+        axes.set(title=LABELS[task], xlim=(-0.5, len(names) - 0.5))
+    figure.supylabel("test score in percent")
+    figure.supxlabel("Dots are runs, and bars their means. A dashed line is the best published score.")
     return figure
 
 
-def measure(name):
-    torch.set_num_threads(1)  # The thread count changes the rounding, and with it the figures.
-    torch.set_flush_denormal(True)
-    train(runs=RUNS, json=RESULTS / f"{name}.json", progress=False, **PRESETS[name]["settings"])
-    return name
-
-
 if __name__ == "__main__":
-    os.environ.pop("FMPGNN_CACHE", None)  # The seconds include the SVD.
-    names = dict.fromkeys(
-        name for task in reversed(LABELS) for name in (*ours_on(task), gcn_on(task), mlp_on(task))
-    )
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
-        for name in pool.imap_unordered(measure, [name for name in names if not finished(name)]):
-            print(name, flush=True)
     PAGE.write_text(render(), encoding="utf-8")
-    plot().savefig(ROOT / "docs" / "figures" / "accuracy-by-time.png", dpi=90)
+    plot().savefig(PAGE.parent / "figures" / "tuned-scores.png", dpi=90)

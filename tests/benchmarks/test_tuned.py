@@ -45,13 +45,16 @@ def test_a_lead_within_the_noise_is_a_tie():
 
 @pytest.mark.parametrize(("earlier_epochs", "stays"), [(1, False), (40, True)])
 def test_an_earlier_preset_stays_only_if_it_validates_better(earlier_epochs, stays, tmp_path, monkeypatch):
-    start, own = {"dataset": "demo", "num_epochs": 8}, {"model": "mlp"}
+    start, own = {"dataset": "demo", "num_epochs": 8, "learning_rate": 0.001}, {"model": "mlp"}
     monkeypatch.setitem(
         SEARCHES, "demo", Search(start, {"hidden_channels": (8, 16)}, [own], trials=2, runs=1)
     )
     monkeypatch.setattr(search, "PRESETS", tmp_path)
     monkeypatch.setattr(search, "TRIALS", tmp_path / "trials.csv")
-    path, earlier = tmp_path / "mlp_demo.json", start | own | {"num_epochs": earlier_epochs}
+    path, earlier = (
+        tmp_path / "mlp_demo.json",
+        start | own | {"num_epochs": earlier_epochs, "learning_rate": 0.002},
+    )
     path.write_text(json.dumps({"settings": earlier}), encoding="utf-8")
     for _ in range(2):
         search.search("demo", own)

@@ -130,8 +130,8 @@ def test_a_wide_block_on_a_small_graph_equals_the_closed_form():
     assert_same_function(stepped(x, edge_index), closed(x, edge_index), inputs, 1e-5)
 
 
-@pytest.mark.parametrize("noise", [1.0, 0.4, 0.3, 0.2, 0.1, 0.01])
-def test_energy_keeps_its_digits_on_both_sides_of_the_choice(noise):
+@pytest.mark.parametrize("noise", [1.0, 0.1, 0.01])
+def test_energy_keeps_its_digits_at_any_smoothness(noise):
     edge_index = star(3000)
     flat = reference.adjacency(edge_index, 3001).sum(1, keepdim=True).sqrt()
     x = (flat * (1 + noise * torch.randn(3001, 128))).float().requires_grad_()

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fmpgnn import FMPODEBlock, FramletConv, prepare
 from fmpgnn.ops import expand, reduce
 from fmpgnn.ops.cpu import launch, plan
+from fmpgnn.ops.native import CPU
 from support import assert_near, star, with_gradients
 
 NODES = 1500
@@ -92,6 +93,20 @@ def test_results_repeat_bit_for_bit_at_any_thread_count_which_stays_as_set(graph
         results.append(run())
         assert torch.get_num_threads() == threads
     assert all(torch.equal(a, b) for other in results[1:] for a, b in zip(results[0], other, strict=True))
+
+
+@pytest.mark.parametrize("shape", [(1,), (7,), (3, 16), (2, 2, 131)])
+@pytest.mark.parametrize(("dtype", "tol"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
+def test_pair_squares_at_each_width_and_thread_count(shape, dtype, tol, monkeypatch):
+    monkeypatch.setattr(launch, "_PREFETCH_BYTES", 1000)
+    ends, weights = torch.randint(50, (301, 2), dtype=torch.int32), torch.randn(301, 2, dtype=dtype)
+    x, results = torch.randn(100, *shape, dtype=dtype)[::2], []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results.append(CPU.pair_squares(ends, weights, x))
+    expected = torch.einsum("pe,pe...->p...", weights.double(), x.double()[ends]).square().sum(-1)
+    assert_near(results[0], expected, tol)
+    assert torch.equal(*results)
 
 
 def test_several_threads_call_at_once():

@@ -4,12 +4,10 @@ import pytest
 import torch
 
 from fmpgnn import clear_cache
-from fmpgnn.graph import incidence
 from fmpgnn.graph.adjacency import merge_entries
 from fmpgnn.models.dropout import dropout
 from fmpgnn.ops import product, sorting
 from fmpgnn.ops.cpu import dense, memory
-from fmpgnn.spectral import energy
 from subjects import each, has, make
 from support import assert_near, random_graph, with_gradients
 
@@ -27,8 +25,6 @@ def test_large_paths_equal_small_ones(name, large_bytes, monkeypatch):
     monkeypatch.setattr(dense, "_ONEDNN_WORK", 1)
     monkeypatch.setattr(dense, "FUSED_DOTS", 1)
     monkeypatch.setattr(dense, "_DOT_ROWS", 100)
-    monkeypatch.setattr(energy, "_CHUNK", 100)
-    monkeypatch.setattr(incidence, "_CHUNK", 3000)
     monkeypatch.setattr(dense, "HAS_ONEDNN", torch.backends.mkldnn.is_available())
     for ours, theirs in zip(with_gradients(module(x, edge_index, weight), inputs), expected, strict=True):
         assert_near(ours, theirs, 2e-5, floor=float(x.detach().norm()))

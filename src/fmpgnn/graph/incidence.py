@@ -1,17 +1,11 @@
 """``tr(xᵀ (I − S) x)`` as a sum of squares, which keeps its digits however smooth ``x`` is."""
 
-from collections.abc import Iterable, Iterator
-
 import torch
 from torch import Tensor
 
 from fmpgnn.graph.adjacency import Adjacency
 from fmpgnn.ops.backends import choose
-from fmpgnn.ops.matrix import as_columns
 from fmpgnn.ops.modes import can_read
-
-# Numbers made at a time: they stay in cache, and memory does not grow as edges × channels.
-_CHUNK, _GPU_CHUNK = 2**19, 2**26
 
 
 class Incidence:
@@ -34,20 +28,17 @@ class Incidence:
         heads = torch.cat([roots * row_scale.index_select(0, row), unreached])
         signed_roots = roots if weights is None or not adjacency.signed else roots * weights.sign()
         tails = torch.cat([-signed_roots * col_scale.index_select(0, col), torch.zeros_like(unreached)])
+        self._num_nodes = adjacency.num_nodes
         self._ends = torch.stack([torch.cat([row, nodes]), torch.cat([col, nodes])], dim=1)
         self._values = torch.stack([heads.to(dtype), tails.to(dtype)], dim=1)
 
     @property
     def owners(self) -> Tensor:
-        """The node on whose account each difference goes."""
+        """The node on whose account each term goes."""
         return self._ends[:, 0]
 
-    def differences(self, x: Tensor) -> Iterator[Tensor]:
-        """All of them in order, some at a time. They have no gradient."""
-        backend, columns = choose(x), as_columns(x.detach())
-        parts: Iterable[tuple[Tensor, Tensor]] = [(self._ends, self._values)]
-        if not torch.compiler.is_compiling():
-            step = max((_CHUNK if x.is_cpu else _GPU_CHUNK) // max(columns.size(1), 1), 1)
-            parts = zip(self._ends.split(step), self._values.split(step), strict=True)
-        for ends, values in parts:
-            yield backend.pair_sums(ends, values, columns).view(ends.size(0), *x.shape[1:])
+    def squares(self, x: Tensor) -> Tensor:
+        """Each term's square, summed over the channels: ``[terms, ...]``. They have no gradient."""
+        if x.size(0) != self._num_nodes:  # A kernel trusts the ends.
+            raise ValueError(f"a signal of {x.size(0)} rows does not fit a graph of {self._num_nodes} nodes")
+        return choose(x).pair_squares(self._ends, self._values, x.detach())

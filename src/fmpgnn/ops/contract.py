@@ -168,6 +168,8 @@ class _Polynomial(torch.autograd.Function):
         backend: Any,
     ) -> Tensor:
         ctx.matrix, ctx.odd, ctx.expands, ctx.backend = matrix, series.odd, expands, backend
+        # The gradient of bands is laid out as they are, so that the product which made them needs no copy.
+        ctx.side_by_side = not expands and signal.stride(0) == signal.size(-1)
         ctx.table = c if isinstance(c, Table) else None
         ctx.save_for_backward(signal if any(ctx.needs_input_grad[1:3]) else None, None if ctx.table else c)
         # Detached, since autograd forbids later in-place edits of a view made in here.
@@ -176,7 +178,7 @@ class _Polynomial(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple:
         signal, coefficients = ctx.saved_tensors
-        series = Series(ctx.table or coefficients, ctx.odd)
+        series = Series(ctx.table or coefficients, ctx.odd, ctx.side_by_side)
         if not ctx.expands:
             grad = grad.contiguous()
         with without_autocast(grad):

@@ -6,11 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fmpgnn.ops.matrix import Csr, SparseMatrix
+from fmpgnn.ops.matrix import Csr, SparseMatrix, as_columns
 from fmpgnn.ops.modes import is_exporting
 from fmpgnn.ops.series import Series
 
 SHRINKS = {"soft": F.softshrink, "hard": F.hardshrink}
+# Numbers that pair_squares makes at a time: they stay in cache, and memory does not grow as edges × channels.
+_CHUNK, _GPU_CHUNK = 2**19, 2**26
 
 
 class Plain:
@@ -29,6 +31,18 @@ class Plain:
     def pair_sums(self, ends: Tensor, weights: Tensor, x: Tensor) -> Tensor:
         """For each pair of ``ends``, the weighted sum of those two rows of ``x``."""
         return (x[ends] * weights.unsqueeze(-1)).sum(1)
+
+    def pair_squares(self, ends: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+        """The squares of :meth:`pair_sums`, summed over the channels: ``[pairs, ...]``."""
+        columns = as_columns(x)
+
+        def squares(ends: Tensor, weights: Tensor) -> Tensor:
+            return self.pair_sums(ends, weights, columns).view(ends.size(0), *x.shape[1:]).square().sum(-1)
+
+        if torch.compiler.is_compiling():
+            return squares(ends, weights)
+        step = max((_CHUNK if x.is_cpu else _GPU_CHUNK) // max(columns.size(1), 1), 1)
+        return torch.cat(list(map(squares, ends.split(step), weights.split(step))))
 
     def expand(self, matrix: SparseMatrix, x: Tensor, series: Series) -> Tensor:
         c, terms = series.like(x), [x]

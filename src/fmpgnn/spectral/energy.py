@@ -15,11 +15,6 @@ from fmpgnn.ops import SparseMatrix, product
 from fmpgnn.ops.modes import is_recorded, is_traced, without_autocast
 from fmpgnn.ops.plain import sum_into
 
-# One longer dot product would lose digits.
-_CHUNK = 2**18
-# The trace rounds in proportion to ‖x‖². From this share of it, that costs no more than one digit.
-_ROUGH = 1 / 16
-
 
 def dirichlet_energy(
     x: Tensor,
@@ -42,7 +37,7 @@ def dirichlet_energy(
 
     The undirected energy is 0 for rows in proportion to the roots of the degrees, which is where a deep GCN
     ends. For one that is 0 where all rows are equal, ``laplacian="combinatorial"`` takes ``L = D − A``.
-    On smooth signals the value is a sum of squares over the edges, so it is never negative.
+    The value is a sum of squares over the edges, so even on a smooth signal it is never negative.
 
     Args:
         x: Real or complex features, ``[..., N, F]``.
@@ -96,20 +91,15 @@ def dirichlet_energy(
 
 def _energy(x: Tensor, graph: PreparedGraph, form: dict[str, bool], members: Members) -> Tensor:
     """Each graph's ``tr(xᵀ (I − S) x)``, as ``[G, ...]``."""
-    # Choosing means reading a result, which would stall a GPU.
-    may_choose = x.is_cpu and not is_traced() and members.separates(graph)
-    if not (may_choose or is_recorded(x, graph.edge_weight)):
-        return _sum_over_edges(x, graph, form, members)
-    matrix = graph.normalized(x.dtype, **form)
-    if may_choose and members.batch is None and form["symmetric"] and graph.is_fixed and is_recorded(x):
-        trace = _SymmetricTrace.apply(x, matrix, members)
-    else:
-        trace = _dots(x, x - product(matrix, x), members)
-    if may_choose and (trace >= _ROUGH * _dots(x.detach(), x.detach(), members)).all():
-        return trace
-    # The trace has the same derivatives as the sum over edges.
+    # The trace itself loses its digits on a smooth signal, but it has the derivatives.
     energy = _sum_over_edges(x, graph, form, members)
-    return energy + (trace - trace.detach()) if is_recorded(trace) else energy
+    matrix = graph.normalized(x.dtype, **form)  # In any case, as a later traced call cannot build it.
+    if not is_recorded(x, graph.edge_weight):
+        return energy
+    if members.batch is None and form["symmetric"] and graph.is_fixed and not is_traced():
+        return _SymmetricEnergy.apply(x, energy, matrix)
+    trace = _dots(x, x - product(matrix, x), members)
+    return energy + (trace - trace.detach())
 
 
 def _combinatorial_energy(x: Tensor, graph: PreparedGraph, form: dict[str, bool], members: Members) -> Tensor:
@@ -130,38 +120,28 @@ def _combinatorial_energy(x: Tensor, graph: PreparedGraph, form: dict[str, bool]
 def _sum_over_edges(x: Tensor, graph: PreparedGraph, form: dict[str, bool], members: Members) -> Tensor:
     adjacency, key = graph.adjacency(**form), ("incidence", x.dtype, *form.values())
     incidence = graph.operator(key, lambda: Incidence(adjacency, graph.edge_weight, x.dtype), traceable=True)
-    if members.batch is None:
-        return _total([_dots(part, part, members) for part in incidence.differences(x)])
-    squares = torch.cat([part.square().sum(-1) for part in incidence.differences(x)])
-    return members.sum(sum_into(x.size(0), incidence.owners, squares))
+    squares = incidence.squares(x)
+    return members.sum(squares if members.batch is None else sum_into(x.size(0), incidence.owners, squares))
 
 
 def _dots(x: Tensor, y: Tensor, members: Members) -> Tensor:
     """Each graph's inner product of two signals, ``[G, ...]``."""
-    if members.batch is not None or x.dim() > 2 or not x.is_cpu or is_recorded(x, y):
-        return members.sum((x * y).sum(-1))
-    if x.numel() <= _CHUNK:
-        return torch.dot(x.flatten(), y.flatten()).unsqueeze(0)
-    return _total(list(map(torch.dot, x.flatten().split(_CHUNK), y.flatten().split(_CHUNK)))).unsqueeze(0)
+    return members.sum((x * y).sum(-1))
 
 
-def _total(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
-
-
-class _SymmetricTrace(torch.autograd.Function):
-    """The trace for a symmetric ``S``, whose gradient ``2 (I − S) x`` the forward pass has found already."""
+class _SymmetricEnergy(torch.autograd.Function):
+    """Gives an ``energy`` its gradient ``2 (I − S) x``, by one product where the trace would take two."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix, members: Members) -> Tensor:
-        change, ctx.matrix = product(matrix, x).sub_(x), matrix
-        ctx.save_for_backward(x, change)
-        return -_dots(x, change, members)
+    def forward(ctx: Any, x: Tensor, energy: Tensor, matrix: SparseMatrix) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(x)
+        return energy.clone()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        x, change = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            with without_autocast(x):
-                change = product(ctx.matrix, x) - x
-        return change * (-2 * grad).unsqueeze(-1), None, None
+        (x,) = ctx.saved_tensors
+        with without_autocast(x):
+            change = product(ctx.matrix, x).sub_(x)
+        factor = (-2 * grad).unsqueeze(-1)
+        return change * factor if is_recorded(change, factor) else change.mul_(factor), None, None

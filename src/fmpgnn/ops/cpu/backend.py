@@ -81,6 +81,13 @@ class Cpu(Sparse):
         launch.run(matrix, series, out, _as_columns(bands), expand=False)
         return out
 
+    def pair_squares(self, ends: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+        if ends.dtype != torch.int32 or weights.dtype != x.dtype or x.numel() == 0:
+            return super().pair_squares(ends, weights, x)
+        if x.dim() == 2:
+            return launch.pair_squares(ends, weights, _plain(x).unsqueeze(1)).squeeze(1)
+        return launch.pair_squares(ends, weights, _plain(x).flatten(1, -2)).unflatten(1, x.shape[1:-1])
+
     def new_signal(self, x: Tensor) -> Tensor:
         return memory.new_signal(x, x.shape)
 
@@ -130,11 +137,7 @@ class Cpu(Sparse):
     def project(self, x: Tensor, weights: Tensor) -> Tensor:
         if dense.suits_onednn(x, weights.size(2)):
             return dense.Project.apply(x, weights)
-        return (
-            torch.bmm(x.expand(weights.size(0), -1, -1), weights)
-            if x.dim() == 2
-            else super().project(x, weights)
-        )
+        return super().project(x, weights)
 
     def shrink(self, bands: Tensor, gains: Tensor, mode: str, threshold: float) -> Tensor:
         if bands.numel() < dense.FUSED_DOTS:

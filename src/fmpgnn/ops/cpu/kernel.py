@@ -6,14 +6,13 @@ results do not depend on the number of threads.
 """
 
 import functools
-import logging
 from typing import NamedTuple
 
 import numba
 import numpy as np
-from numba import types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from fmpgnn.ops.cpu.compiling import as_c_function, helper
 from fmpgnn.ops.cpu.vectors import (
     add,
     call,
@@ -32,7 +31,6 @@ from fmpgnn.ops.cpu.vectors import (
 _RUN = 2048
 # A row with fewer entries is summed by the plainest loop.
 _SHORT_ROW = 12
-_helper = functools.partial(numba.njit, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 class Job(NamedTuple):
@@ -70,15 +68,15 @@ class Job(NamedTuple):
     places: int  # Where each row lies in the signal and the bands, if the graph is renumbered.
     cuts: int  # The first row of each piece, and the end of the last.
     num_pieces: int
-    thread_number: int
-    thread_count: int
-    barrier: int
+    thread_number: int = 0
+    thread_count: int = 0
+    barrier: int = 0
 
 
 _NUM_FIELDS = len(Job._fields)
 
 
-@_helper
+@helper
 def _plain_sum(zero, col, values, entry, stop, source, stride, count):
     """Entries of one row, times the columns of a signal that start at ``source``."""
     total = zero
@@ -88,7 +86,7 @@ def _plain_sum(zero, col, values, entry, stop, source, stride, count):
     return total
 
 
-@_helper
+@helper
 def _run_sum(job, zero, col, values, entry, stop, source, stride, count):
     (size, lanes), total = size_and_lanes(zero), zero
     if job.ahead:
@@ -107,7 +105,7 @@ def _run_sum(job, zero, col, values, entry, stop, source, stride, count):
     return add(total, _plain_sum(zero, col, values, entry, stop, source, stride, count))
 
 
-@_helper
+@helper
 def _multiply(job, zero, is_transposed, rows, source, doubles, subtracts, minus, target, count):
     """``target = 2 S source − minus``, or the parts of that which are asked for. Addresses are row 0's."""
     rowptr = job.transposed_rowptr if is_transposed else job.rowptr
@@ -130,12 +128,12 @@ def _multiply(job, zero, is_transposed, rows, source, doubles, subtracts, minus,
         store(total, target + row * stride, count)
 
 
-@_helper
+@helper
 def _place(places, row):
     return integer(places, row) if places else row
 
 
-@_helper
+@helper
 def _copy(job, zero, rows, source, source_places, target, target_places, count):
     stride = job.width * size_and_lanes(zero)[0]
     for row in range(rows[0], rows[1], rows[2]):
@@ -143,7 +141,7 @@ def _copy(job, zero, rows, source, source_places, target, target_places, count):
         store(term, target + _place(target_places, row) * stride, count)
 
 
-@_helper
+@helper
 def _coefficient_at(job, size, degree, band):
     """The offset in ``c`` and in the dots, or −1 where an odd series has no coefficient."""
     if job.is_odd and degree & 1 == 0:
@@ -151,16 +149,32 @@ def _coefficient_at(job, size, degree, band):
     return ((degree >> job.is_odd) * job.num_bands + band) * job.width * size
 
 
-@_helper
+@helper
 def _band_row(job, zero, band, row):
-    """The address of a row. In a large graph, the next block's is asked for meanwhile."""
-    if job.ahead:
+    """The address of a row. Where rows are scattered, the next block's is asked for meanwhile."""
+    if job.places:
         later = min(row + job.block_rows, job.num_rows - 1)
-        prefetch(zero, band + _place(job.places, later) * job.node_stride)
+        prefetch(zero, band + integer(job.places, later) * job.node_stride)
     return band + _place(job.places, row) * job.node_stride
 
 
-@_helper
+@helper
+def _add_rows(zero, rows, c, source, source_stride, target, target_stride, overwrites, count):
+    """``target += c · source``, for rows in their own order. Narrow rows leave no time for a branch."""
+    if overwrites:
+        for row in range(rows[0], rows[1], rows[2]):
+            store(
+                fma(c, load(zero, source + row * source_stride, count), zero),
+                target + row * target_stride,
+                count,
+            )
+    else:
+        for row in range(rows[0], rows[1], rows[2]):
+            value, entry = load(zero, source + row * source_stride, count), target + row * target_stride
+            store(fma(c, value, load(zero, entry, count)), entry, count)
+
+
+@helper
 def _add_to_bands(job, zero, k, rows, term, shift, dots, count):
     """``bands[r] += c[k, r] · term``, and the dots of ``term``, for the columns from ``shift`` bytes on."""
     size = size_and_lanes(zero)[0]
@@ -168,6 +182,9 @@ def _add_to_bands(job, zero, k, rows, term, shift, dots, count):
     for band in range(job.num_bands):
         offset, at = _coefficient_at(job, size, k, band) + shift, band * job.band_stride + shift
         c, dot = load(zero, job.c + offset, count), zero
+        if not (dots or job.places):
+            _add_rows(zero, rows, c, term, stride, job.bands + at, job.node_stride, is_first, count)
+            continue
         for row in range(rows[0], rows[1], rows[2]):
             entry, value = _band_row(job, zero, job.bands + at, row), load(zero, term + row * stride, count)
             store(fma(c, value, zero if is_first else load(zero, entry, count)), entry, count)
@@ -177,7 +194,7 @@ def _add_to_bands(job, zero, k, rows, term, shift, dots, count):
             store(add(dot, load(zero, dots + offset, count)), dots + offset, count)
 
 
-@_helper
+@helper
 def _expand_block(job, zero, k, rows, shift, even, odd, scratch, dots, count):
     """``T_k``. Each third term goes into the bands with the two before it, which saves their traffic."""
     first = even if job.places else job.signal + shift
@@ -198,7 +215,7 @@ def _expand_block(job, zero, k, rows, shift, even, odd, scratch, dots, count):
             _add_to_bands(job, zero, degree, rows, term, shift, dots, count)
 
 
-@_helper
+@helper
 def _reduce_block(job, zero, k, rows, shift, even, odd, count):
     """Clenshaw's ``b_k``, which at ``k = 0`` is the sum of the series."""
     size = size_and_lanes(zero)[0]
@@ -209,6 +226,9 @@ def _reduce_block(job, zero, k, rows, shift, even, odd, count):
     for band in range(job.num_bands if not job.is_odd or k & 1 else 0):
         c = load(zero, job.c + _coefficient_at(job, size, k, band) + shift, count)
         is_first, at = k == job.order and band == 0, job.bands + band * job.band_stride + shift
+        if not job.places:
+            _add_rows(zero, rows, c, at, job.node_stride, target, stride, is_first, count)
+            continue
         for row in range(rows[0], rows[1], rows[2]):
             total = zero if is_first else load(zero, target + row * stride, count)
             value = load(zero, _band_row(job, zero, at, row), count)
@@ -217,7 +237,7 @@ def _reduce_block(job, zero, k, rows, shift, even, odd, count):
         _copy(job, zero, rows, target, 0, job.signal + shift, job.places, count)
 
 
-@_helper
+@helper
 def _step(job, zero, step, start, stop, even, odd, scratch, dots):
     size, lanes = size_and_lanes(zero)
     # A vector that is wider than a row reaches into the next, whose load would wait for its store.
@@ -238,7 +258,7 @@ def _step(job, zero, step, start, stop, even, odd, scratch, dots):
         start = end
 
 
-@_helper
+@helper
 def _run(job, zero):
     """Pieces that no entry joins each run to the end in the cache. Others keep in step, behind a barrier."""
     me, threads = (call(job.thread_number), call(job.thread_count)) if job.barrier else (0, 1)
@@ -269,30 +289,10 @@ def _run(job, zero):
 
 @functools.cache
 def compiled(size: int, lanes: int, masked: bool):
-    """The kernel for one kind of vector, as a C function of the address of a :class:`Job` in int64."""
+    """The kernel for one kind of vector."""
 
     def enter(address):
         fields = to_fixed_tuple(numba.carray(address, _NUM_FIELDS, np.int64), _NUM_FIELDS)
         _run(Job(*fields), zeros(size, lanes, masked))
 
-    # Each has a file of its own, or processes that compile at once could swap them.
-    enter.__qualname__ = f"recurrence_{size}_{lanes}_{masked}"
-    with numba.core.event.install_listener("numba:compile", _Announcer()):
-        try:
-            return numba.cfunc(types.void(types.voidptr), cache=True, error_model="numpy")(enter)
-        except (OSError, RuntimeError):  # No folder can be written.
-            return numba.cfunc(types.void(types.voidptr), error_model="numpy")(enter)
-
-
-class _Announcer(numba.core.event.Listener):
-    has_spoken = False
-
-    def on_start(self, event):
-        if not _Announcer.has_spoken:
-            _Announcer.has_spoken = True
-            logging.getLogger("fmpgnn").warning(
-                "fmpgnn is compiling its CPU kernel, which takes a few seconds and is kept for later runs"
-            )
-
-    def on_end(self, event):
-        pass
+    return as_c_function(enter, f"recurrence_{size}_{lanes}_{masked}")

@@ -1,4 +1,4 @@
-"""Runs the kernel on torch's own threads, so that no second pool competes with them."""
+"""Runs the kernels on torch's own threads, so that no second pool competes with them."""
 
 import ctypes
 import functools
@@ -96,8 +96,8 @@ def run(
     else:
         c = _by_column(c, width)
 
-    openmp, num_entries, num_pieces = _openmp(), plan.col.size(0), plan.cuts.size(0) - 1
-    threads = _threads(num_entries, width) if openmp and num_pieces > 1 else 1
+    num_entries, num_pieces = plan.col.size(0), plan.cuts.size(0) - 1
+    threads = _threads(num_entries, width) if _openmp() and num_pieces > 1 else 1
     longest, is_renumbered = int(plan.longest), plan.places.size(0) > 0
     work_shape = (threads * longest or nodes, width)
     odd = memory.new_signal(signal, work_shape)
@@ -109,7 +109,6 @@ def run(
     scratch = signal.new_empty(threads, block_rows, width) if expand else signal
     dots = None if others is None else c.new_zeros(num_pieces, *c.shape)
 
-    number, count, barrier = openmp.addresses if openmp and threads > 1 else (0, 0, 0)
     job = kernel.Job(
         expands=expand,
         order=order,
@@ -142,14 +141,32 @@ def run(
         places=plan.places.data_ptr() if is_renumbered else 0,
         cuts=plan.cuts.data_ptr(),
         num_pieces=num_pieces,
-        thread_number=number,
-        thread_count=count,
-        barrier=barrier,
     )
-    record = struct.pack(f"{len(job)}q", *job)
-    function = kernel.compiled(size, lanes, width % lanes > 0)
-    if openmp and threads > 1:
-        openmp.parallel(function.address, record, threads, 0)
-    else:
-        function.ctypes(record)
+    _call(kernel.compiled(size, lanes, width % lanes > 0), job, threads)
     return None if dots is None else torch.from_numpy(dots.numpy().sum(0))
+
+
+def pair_squares(ends: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+    """``[pairs, signals]``, for contiguous int32 ``ends`` and ``x`` of ``[N, signals, width]``."""
+    from fmpgnn.ops.cpu import pair_kernel
+
+    num_pairs, (_, num_signals, width), size = ends.size(0), x.shape, x.element_size()
+    out, lanes = x.new_empty(num_pairs, num_signals), _lanes(width, size)
+    addresses = (ends.data_ptr(), weights.data_ptr(), x.data_ptr(), out.data_ptr())
+    job = pair_kernel.Job(
+        num_pairs, num_signals, width, *addresses, _AHEAD if x.nbytes > _PREFETCH_BYTES else 0
+    )
+    threads = _threads(num_pairs, num_signals * width) if _openmp() else 1
+    _call(pair_kernel.compiled(size, lanes, width % lanes > 0), job, threads)
+    return out
+
+
+def _call(function: Any, job: tuple[int, ...], threads: int) -> None:
+    """A job's last three fields are left for the addresses of OpenMP's functions."""
+    openmp = _openmp() if threads > 1 else None
+    if openmp is None:
+        function.ctypes(struct.pack(f"{len(job)}q", *job))
+    else:
+        openmp.parallel(
+            function.address, struct.pack(f"{len(job)}q", *job[:-3], *openmp.addresses), threads, 0
+        )

@@ -85,6 +85,23 @@ def store(_, value, address, count):
 
 
 @intrinsic
+def store_sum(_, value, address):
+    """Store the sum of the lanes as one float."""
+
+    def emit(context, builder, signature, args):
+        total, lanes = args[0], value.lanes
+        while lanes > 1:
+            lanes //= 2
+            halves = (ir.VectorType(_I32, lanes)(list(range(first, first + lanes))) for first in (0, lanes))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        builder.store(
+            builder.extract_element(total, _I32(0)), builder.inttoptr(args[1], value.element.as_pointer())
+        )
+
+    return types.void(value, types.int64), emit
+
+
+@intrinsic
 def spread(_, zero, address, index):
     """Entry ``index`` of an array of floats, in every lane."""
 

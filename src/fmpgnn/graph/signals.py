@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+_WIDE = (torch.float32, torch.float64)
+
 
 def working_dtype(x: Tensor) -> torch.dtype:
     """The real dtype in which to compute on ``x``: never below float32."""
@@ -15,7 +17,7 @@ def widened(x: Tensor) -> Tensor:
     """``x`` in at least single precision."""
     if x.is_complex():
         return x if x.dtype == torch.complex128 else x.to(torch.complex64)
-    return x.to(working_dtype(x))
+    return x if x.dtype in _WIDE else x.float()
 
 
 def to_working(x: Tensor, first: int = 0) -> Tensor:
@@ -24,7 +26,7 @@ def to_working(x: Tensor, first: int = 0) -> Tensor:
         x = x.to_dense()
     if x.dim() > first + 2:
         x = x.movedim(-2, first)
-    return widened(x).contiguous()
+    return (x if x.dtype in _WIDE else widened(x)).contiguous()
 
 
 def sparse_or_working(x: Tensor) -> Tensor:
@@ -35,7 +37,7 @@ def from_working(x: Tensor, dtype: torch.dtype, first: int = 0) -> Tensor:
     """Undo :func:`to_working`."""
     if x.dim() > first + 2:
         x = x.movedim(first, -2)
-    return x.to(dtype).contiguous()
+    return (x if x.dtype == dtype else x.to(dtype)).contiguous()
 
 
 def power_of_two_near(largest: Tensor) -> Tensor:

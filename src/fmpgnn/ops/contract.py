@@ -38,18 +38,21 @@ def expand(
     odd: bool = False,
     side_by_side: bool = False,
 ) -> Tensor:
-    return _on_all_rows(matrix, x, Series(coefficients, odd, side_by_side), expands=True)
+    run = _polynomial if matrix.layout.sharding is None else _sharded
+    return run(matrix, x, Series(coefficients, odd, side_by_side), expands=True)
 
 
 def reduce(matrix: SparseMatrix, bands: Tensor, coefficients: Tensor | Table, *, odd: bool = False) -> Tensor:
-    return _on_all_rows(matrix, bands, Series(coefficients, odd), expands=False)
+    run = _polynomial if matrix.layout.sharding is None else _sharded
+    return run(matrix, bands, Series(coefficients, odd), expands=False)
 
 
 def product(matrix: LinearMap, x: Tensor) -> Tensor:
     """One product along the first axis of ``x``, with a matrix of any shape."""
     backend, columns = choose(x), as_columns(x)
     values = matrix.values if isinstance(matrix, SparseMatrix) else None
-    if _needs_function(backend, x, values):
+    is_learned = x.requires_grad or (values is not None and values.requires_grad)
+    if is_learned and isinstance(backend, Recurrence) and torch.is_grad_enabled():
         out = _Product.apply(columns, values, matrix, backend)
     else:
         out = matrix.times(columns, backend)
@@ -71,16 +74,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return choose(x).linear(x, weight, bias)
 
 
-def _needs_function(backend: object, *inputs: object) -> bool:
-    if not (isinstance(backend, Recurrence) and torch.is_grad_enabled()):
-        return False
-    return any(isinstance(value, Tensor) and value.requires_grad for value in inputs)
-
-
-def _on_all_rows(matrix: SparseMatrix, signal: Tensor, series: Series, expands: bool) -> Tensor:
+def _sharded(matrix: SparseMatrix, signal: Tensor, series: Series, expands: bool) -> Tensor:
     sharding, width = matrix.layout.sharding, signal.size(-1)
-    if sharding is None:
-        return _polynomial(matrix, signal, series, expands)
+    assert sharding is not None
     if series.has_matrices:
         return _run(_ORDER_BY_ORDER, matrix, signal, series, expands)
     if series.values.dim() == 3:
@@ -104,7 +100,8 @@ _ORDER_BY_ORDER = _OrderByOrder()
 
 def _polynomial(matrix: SparseMatrix, signal: Tensor, series: Series, expands: bool) -> Tensor:
     backend = choose(signal)
-    if _needs_function(backend, signal, series.coefficients, matrix.values):
+    is_learned = signal.requires_grad or series.values.requires_grad or matrix.values.requires_grad
+    if is_learned and isinstance(backend, Recurrence) and torch.is_grad_enabled():
         return _Polynomial.apply(signal, series.coefficients, matrix.values, matrix, series, expands, backend)
     return _run(backend, matrix, signal, series, expands)
 

@@ -60,7 +60,7 @@ class Cpu(Sparse):
             bands = memory.new_signal(x, (x.size(0), count, x.size(1))).transpose(0, 1)
         else:
             bands = self.new_bands(x, count)
-        launch.run(matrix, series, _plain(x), _as_columns(bands), expand=True)
+        launch.run(matrix, series, _plain(x), bands.flatten(2), expand=True)
         return bands
 
     def expand_and_dots(
@@ -127,9 +127,10 @@ class Cpu(Sparse):
     def mix(self, bands: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         is_large = memory.is_large(bands)
         if bands.dim() == 3 and bands.stride(0) == bands.size(2):  # Side by side, they are one wide band.
-            if not is_large:
-                return super().mix(bands, weights, bias)
-            bands, weights = bands.transpose(0, 1).flatten(1).unsqueeze(0), weights.flatten(0, 1).unsqueeze(0)
+            bands, weights = bands.transpose(0, 1).flatten(1), weights.flatten(0, 1)
+            if is_large or dense.suits_onednn(bands, weights.size(1)):
+                return dense.Mix.apply(bands.unsqueeze(0), weights.unsqueeze(0), bias)
+            return bands @ weights if bias is None else torch.addmm(bias, bands, weights)
         if is_large or dense.suits_onednn(bands[0], weights.size(2)):
             return dense.Mix.apply(bands, weights, bias)
         return super().mix(bands, weights, bias)

@@ -125,3 +125,25 @@ def test_by_channel_is_the_diagonal_of_all_filters(laplacian, device):
     assert_same_function(stacked[1], full, [x, times], 1e-5)
     with pytest.raises(ValueError, match="one row of gains for each of the 3 channels, but response gave 4"):
         graph_filter(x[:, :3], edge_index, response, by_channel=True)
+
+
+def test_a_repeated_fit_follows_its_response_and_tol_in_any_mode():
+    (x, edge_index, _), time = random_graph("cpu"), torch.ones((), dtype=torch.float64)
+
+    def heat(eigenvalues):
+        return torch.exp(-time * eigenvalues)
+
+    with torch.inference_mode():
+        graph_filter(x, edge_index, heat, tol=0.1)
+    graph_filter(x.requires_grad_(), edge_index, heat, tol=0.1).sum().backward()
+    for _ in range(2):
+        expected = reference.graph_filter(x, edge_index, lambda lam: heat(lam)[None])[0]
+        assert_near(graph_filter(x, edge_index, heat, tol=1e-6), expected, 1e-5)
+        time += 2
+
+
+def test_a_repeated_fit_still_looks_between_its_samples():
+    inputs = random_graph("cpu")[:2]
+    graph_filter(*inputs, torch.zeros_like)
+    with pytest.raises(ValueError, match="no polynomial"):
+        graph_filter(*inputs, lambda lam: ((lam - 0.7).abs() < 2e-6).float())

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fmpgnn.graph.inputs import GraphLike, graph_of
 from fmpgnn.graph.laplacians import LAPLACIANS, laplacian_of
+from fmpgnn.graph.prepared import PreparedGraph
 from fmpgnn.graph.signals import from_working, to_working
 from fmpgnn.graph.validation import check_count, check_features, check_option, check_positive
 from fmpgnn.ops import Table, expand, reduce
-from fmpgnn.ops.modes import building, can_read, largest, read, refuse_export, without_autocast
+from fmpgnn.ops.modes import building, can_read, is_traced, largest, read, refuse_export, without_autocast
 from fmpgnn.spectral.chebyshev import MAX_ORDER, coefficients_from
 
 Response = Callable[[Tensor], Tensor]
@@ -76,7 +78,10 @@ def graph_filter(
     graph, signal = graph_of(x, edge_index, edge_weight), to_working(x)
     matrix, bound, roots = laplacian_of(graph, laplacian, signal.dtype)
     with without_autocast(x):
-        coefficients = _fit(response, bound, signal, tol, order)
+        if order is None:
+            coefficients = _fit_within(response, bound, signal, tol, graph)
+        else:
+            coefficients = _fit_at(response, bound, signal, order)
         if by_channel and coefficients.shape[:-1] != x.shape[-1:]:
             raise ValueError(
                 f"by_channel=True needs one row of gains for each of the {x.size(-1)} channels, but response "
@@ -115,36 +120,61 @@ def _gains(response: Response, eigenvalues: Tensor) -> Tensor:
     return gains.double()
 
 
-def _fit(response: Response, bound: float, like: Tensor, tol: float, order: int | None) -> Tensor:
+def _fit_at(response: Response, bound: float, like: Tensor, order: int) -> Tensor:
     """``[order + 1]`` or ``[R, order + 1]``."""
-    if order is None:
-        return _fit_within(response, bound, like, tol)
     coefficients = coefficients_from(_gains(response, bound * _SHARES.like(like)))
     if like.is_cpu and can_read(like):
         _check_finite(largest(coefficients.sum().abs()), bound)
     return coefficients[..., : order + 1]
 
 
+class _Fit(NamedTuple):
+    gains: Tensor
+    coefficients: Tensor
+    total: float  # Not finite, if a gain is not.
+    faintest: float  # The least of the filters' sizes.
+
+
 @torch.compiler.disable(reason="fmpgnn reads the response to choose the order: set order")
-def _fit_within(response: Response, bound: float, like: Tensor, tol: float) -> Tensor:
+def _fit_within(response: Response, bound: float, like: Tensor, tol: float, graph: PreparedGraph) -> Tensor:
     refuse_export("the order follows the response, so set order")
-    coefficients = coefficients_from(_gains(response, bound * _SHARES.like(like)))
-    by_filter = coefficients.detach().abs().reshape(-1, _INTERVALS)
-    sizes = by_filter.amax(0)
-    # Sizes at the level of rounding say nothing about the error.
-    noise = torch.finfo(like.dtype).eps * sizes.sum() / 4
-    tails = (sizes - noise).clamp(min=0).flip(0).cumsum(0)
-    terms = [(tails > target).sum() for target in (tol / 2, tol / _LEARNED_MARGIN)]
-    needed, closer, total, faintest = read(torch.stack([*terms, noise, -by_filter.sum(1).amin()]))
-    _check_finite(total, bound)
-    if needed > MAX_ORDER + 1 or (-faintest < tol and _hides_a_band(response, bound, like, tol)):
+    gains = _gains(response, bound * _SHARES.like(like))
+    if gains.requires_grad or is_traced() or not gains.is_cpu:
+        fit = _shortest_fit(gains, like.dtype, tol)
+    else:
+        fit = _repeated_fit(gains, like.dtype, tol, graph.shared("last fit", dict))
+    _check_finite(fit.total, bound)
+    is_too_long = fit.coefficients.size(-1) > MAX_ORDER + 1
+    if is_too_long or (fit.faintest < tol and _hides_a_band(response, bound, like, tol)):
         raise ValueError(
             f"no polynomial up to order {MAX_ORDER} follows the response on [0, {bound:g}] to tol={tol:g}; "
             "widen its bands, smooth its jumps and corners, raise tol, or set order"
         )
-    if coefficients.requires_grad:
+    return fit.coefficients
+
+
+def _repeated_fit(gains: Tensor, dtype: torch.dtype, tol: float, last: dict) -> _Fit:
+    """The ``last`` fit, if it is of these gains. A fit costs more than filtering a small graph."""
+    settings, fit = last.get("fit", (None, None))
+    if settings != (dtype, tol) or not torch.equal(fit.gains, gains):
+        with building():
+            fit = _shortest_fit(gains.clone(), dtype, tol)
+        last["fit"] = (dtype, tol), fit
+    return fit
+
+
+def _shortest_fit(gains: Tensor, dtype: torch.dtype, tol: float) -> _Fit:
+    coefficients = coefficients_from(gains)
+    by_filter = coefficients.detach().abs().reshape(-1, _INTERVALS)
+    sizes = by_filter.amax(0)
+    # Sizes at the level of rounding say nothing about the error.
+    noise = torch.finfo(dtype).eps * sizes.sum() / 4
+    tails = (sizes - noise).clamp(min=0).flip(0).cumsum(0)
+    terms = [(tails > target).sum() for target in (tol / 2, tol / _LEARNED_MARGIN)]
+    needed, closer, total, faintest = read(torch.stack([*terms, noise, -by_filter.sum(1).amin()]))
+    if coefficients.requires_grad and needed <= MAX_ORDER + 1:
         needed = max(min(closer, max(2 * needed, _AFFORDABLE_ORDER), MAX_ORDER + 1), _LEAST_LEARNED_ORDER + 1)
-    return coefficients[..., : max(int(needed), 2)]
+    return _Fit(gains, coefficients[..., : max(int(needed), 2)], total, -faintest)
 
 
 @torch.no_grad()

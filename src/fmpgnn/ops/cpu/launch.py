@@ -19,8 +19,6 @@ _PARALLEL_WORK = 2**16
 _VECTOR_BYTES = 256
 # A few blocks of rows fit the first cache together.
 _BLOCK_BYTES = 2**13
-# From this many entries, torch's product with a single column is the quicker.
-_SINGLE_COLUMN_ENTRIES = 2**14
 # Past this size of a term, its rows come from memory, and are worth asking for early.
 _PREFETCH_BYTES, _AHEAD = 2**20, 16
 
@@ -47,8 +45,6 @@ def suits(matrix: SparseMatrix, series: Series, signal: Tensor) -> bool:
     """Whether the kernel serves for a ``signal`` like one band."""
     col, nodes = matrix.col, signal.size(0)
     if series.has_matrices or col.dtype != torch.int32 or 0 in (signal.numel(), col.size(0)):
-        return False
-    if signal.numel() == nodes and col.size(0) >= _SINGLE_COLUMN_ENTRIES:
         return False
     # Without torch's pool the kernel has one thread, which loses to torch's many on a large graph.
     return _openmp() is not None or _threads(col.size(0), signal.numel() // nodes) <= 2

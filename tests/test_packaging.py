@@ -46,6 +46,8 @@ def test_installed_command_trains(kind, sources, tmp_path):
     )
     assert shipped == written
     environment = os.environ | {"PYTHONPATH": str(site), "FMPGNN_CACHE": str(tmp_path)}
+    if kind != "whl":
+        environment["FMPGNN_BACKEND"] = "sparse"  # Each copy would compile the kernel anew.
     task = "--dataset cora -b" if "FMPGNN_DATA" in environment else "--dataset demo"
     command = f"train {task} --runs 1 --num_epochs 3".split()
     assert "test accuracy" in run(

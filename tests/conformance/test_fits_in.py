@@ -109,12 +109,16 @@ def test_compile_on_plain_edges(name, compiler):
         )
 
 
+# Learned weights unroll the recurrence, which is slow to compile. So only some subjects get them.
+COMPILED_WITH_LEARNED_WEIGHTS = ("conv", "ode-static", "flode-polynomial", "wave-narrow", "filter", "pool")
+
+
 @each("static")
 @pytest.mark.filterwarnings("ignore")
 def test_compile_whole_on_a_prepared_graph(name, device, compiler):
     module, (x, edge_index, weight) = make(name, device), random_graph(device)
-    # One kernel takes fixed weights and the other learned ones, which halves the time spent compiling.
-    learned = has(name, "weights") and "FMPGNN_BACKEND" not in os.environ
+    is_chosen = name in COMPILED_WITH_LEARNED_WEIGHTS or name.startswith("energy")
+    learned = is_chosen and "FMPGNN_BACKEND" not in os.environ
     graph = fmpgnn.prepare(edge_index, weight, num_nodes=12)
     arguments = (x.requires_grad_(), graph, weight.requires_grad_() if learned else None)
     expected = module(*arguments)

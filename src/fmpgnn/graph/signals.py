@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-_WIDE = (torch.float32, torch.float64)
-
 
 def working_dtype(x: Tensor) -> torch.dtype:
     """The real dtype in which to compute on ``x``: never below float32."""
@@ -17,7 +15,7 @@ def widened(x: Tensor) -> Tensor:
     """``x`` in at least single precision."""
     if x.is_complex():
         return x if x.dtype == torch.complex128 else x.to(torch.complex64)
-    return x if x.dtype in _WIDE else x.float()
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
 def to_working(x: Tensor, first: int = 0) -> Tensor:
@@ -26,7 +24,7 @@ def to_working(x: Tensor, first: int = 0) -> Tensor:
         x = x.to_dense()
     if x.dim() > first + 2:
         x = x.movedim(-2, first)
-    return (x if x.dtype in _WIDE else widened(x)).contiguous()
+    return widened(x).contiguous()
 
 
 def sparse_or_working(x: Tensor) -> Tensor:

@@ -163,11 +163,8 @@ def _add_rows(zero, rows, c, source, source_stride, target, target_stride, overw
     """``target += c · source``, for rows in their own order. Narrow rows leave no time for a branch."""
     if overwrites:
         for row in range(rows[0], rows[1], rows[2]):
-            store(
-                fma(c, load(zero, source + row * source_stride, count), zero),
-                target + row * target_stride,
-                count,
-            )
+            value, entry = load(zero, source + row * source_stride, count), target + row * target_stride
+            store(fma(c, value, zero), entry, count)
     else:
         for row in range(rows[0], rows[1], rows[2]):
             value, entry = load(zero, source + row * source_stride, count), target + row * target_stride

@@ -149,9 +149,8 @@ def pair_squares(ends: Tensor, weights: Tensor, x: Tensor) -> Tensor:
     num_pairs, (_, num_signals, width), size = ends.size(0), x.shape, x.element_size()
     out, lanes = x.new_empty(num_pairs, num_signals), _lanes(width, size)
     addresses = (ends.data_ptr(), weights.data_ptr(), x.data_ptr(), out.data_ptr())
-    job = pair_kernel.Job(
-        num_pairs, num_signals, width, *addresses, _AHEAD if x.nbytes > _PREFETCH_BYTES else 0
-    )
+    ahead = _AHEAD if x.nbytes > _PREFETCH_BYTES else 0
+    job = pair_kernel.Job(num_pairs, num_signals, width, *addresses, ahead)
     threads = _threads(num_pairs, num_signals * width) if _openmp() else 1
     _call(pair_kernel.compiled(size, lanes, width % lanes > 0), job, threads)
     return out
@@ -163,6 +162,5 @@ def _call(function: Any, job: tuple[int, ...], threads: int) -> None:
     if openmp is None:
         function.ctypes(struct.pack(f"{len(job)}q", *job))
     else:
-        openmp.parallel(
-            function.address, struct.pack(f"{len(job)}q", *job[:-3], *openmp.addresses), threads, 0
-        )
+        record = struct.pack(f"{len(job)}q", *job[:-3], *openmp.addresses)
+        openmp.parallel(function.address, record, threads, 0)

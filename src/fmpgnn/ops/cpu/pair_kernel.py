@@ -49,13 +49,10 @@ def _run(job, zero):
         x = job.x + signal * job.width * size
         for pair in range(job.num_pairs * me // threads, job.num_pairs * (me + 1) // threads):
             if job.ahead:
-                prefetch(
-                    zero, x + integer(job.ends, 2 * min(pair + job.ahead, job.num_pairs - 1) + 1) * stride
-                )
-            head, tail = (
-                x + integer(job.ends, 2 * pair) * stride,
-                x + integer(job.ends, 2 * pair + 1) * stride,
-            )
+                later = min(pair + job.ahead, job.num_pairs - 1)
+                prefetch(zero, x + integer(job.ends, 2 * later + 1) * stride)
+            head = x + integer(job.ends, 2 * pair) * stride
+            tail = x + integer(job.ends, 2 * pair + 1) * stride
             a, b = spread(zero, job.weights, 2 * pair), spread(zero, job.weights, 2 * pair + 1)
             squares, column = zero, 0
             while column < job.width:
